@@ -1,7 +1,6 @@
-"""Whether we can afford to say why arguments do not match their schema.
+"""What we can afford to do with a server's schema. The validator holds the event loop meanwhile.
 
-The validator's verdict is quick. But to explain, it builds every error of every branch before it
-gives the first: a long wrong list takes gigabytes, and a recursive union doubles with each level.
+Its verdict is quick. Building it is not, and neither is an explanation, so both are weighed first.
 """
 
 from collections.abc import Iterator
@@ -10,16 +9,44 @@ from typing import Any
 from gateway.surface.references import References
 from plumbing.codec import Json, encode
 
-ROOM = 10_000_000  # bytes, were each part of the schema to fail for each value that it meets
+_STEPS = 2_000_000  # were each reference to lead through every part of the schema
+_UNEVALUATED = 25  # the references that one such keyword counts for: it builds its parts again
+_PATTERNS = 1000
+_PATTERN_ROOM = 10 * 2**20  # bytes for all of a schema's patterns, once built
+_ROOM = 10_000_000  # bytes, were each part of the schema to fail for each value that it meets
 _ERROR = 2000  # what one error counts for, besides its copy of the value
 
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _OF_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
 _OF_MEMBERS = {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
 _OF_MEMBERS |= {"additionalProperties", "unevaluatedProperties", "propertyNames"}
 
 
+def intricacy(schema: Any) -> str | None:
+    """What makes a schema too costly to build or export, if anything. Counting needs no walk."""
+    text = encode(schema)
+    references = sum(text.count(b'"%b":' % word.encode()) for word in _REFERENCES)
+    unevaluated, parts = text.count(b'"unevaluated'), text.count(b"{")
+    if (references + _UNEVALUATED * unevaluated) * parts > _STEPS:
+        also = f" and {unevaluated:,} `unevaluated` keywords" if unevaluated else ""
+        return f"{references:,} references{also} among {parts:,} parts"
+    patterns = text.count(b'"pattern":')
+    return f"{patterns:,} patterns" if patterns > _PATTERNS else None
+
+
+def pattern_room(schema: Json) -> int:
+    """Each pattern's share. A short one, like \\p{L}{200}, can take a tenth of a second to build."""
+    text = encode(schema)
+    most = text.count(b'":' if b'"patternProperties"' in text else b'"pattern":')
+    return _PATTERN_ROOM // max(most, 1)
+
+
 def can_explain(schema: Json, arguments: Json) -> bool:
-    references, room = References(schema), ROOM - len(encode(arguments))
+    """The validator builds every error of every branch before it gives the first.
+
+    So a long wrong list takes gigabytes, and a recursive union doubles with each level.
+    """
+    references, room = References(schema), _ROOM - len(encode(arguments))
     pairs: list[tuple[Any, Any]] = [(schema, arguments)]
     for outer in pairs:  # grows meanwhile
         for part, value in _applied(*outer, references):
@@ -37,7 +64,7 @@ def _applied(schema: Any, value: Any, references: References) -> Iterator[tuple[
     members = value if isinstance(value, list) else fields.values()
     for word, inner in schema.items() if isinstance(schema, dict) else ():
         parts = inner if isinstance(inner, dict) else {}
-        if word in ("$ref", "$dynamicRef", "$recursiveRef"):
+        if word in _REFERENCES:
             yield references.target(inner), value
         elif word == "properties":
             yield from ((parts[name], fields[name]) for name in parts.keys() & fields.keys())

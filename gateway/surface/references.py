@@ -1,5 +1,6 @@
 """What a `$ref` inside one schema points to: by pointer, by anchor or by id."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -21,10 +22,7 @@ class References:
             return self._named.get(reference) or self._named.get(f"#{fragment}")
         target = self._named.get(base) if base else self._root
         for step in unquote(fragment).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(place): item for place, item in enumerate(target)}
-            step = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(step) if isinstance(target, dict) else None
+            target = _inside(target, step.replace("~1", "/").replace("~0", "~"))
         return target
 
     @cached_property
@@ -33,6 +31,12 @@ class References:
         for name, schema in _names(self._root, ""):
             named.setdefault(name, schema)
         return named
+
+
+def _inside(value: Any, step: str) -> Any:
+    if isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", step):
+        return value[int(step)] if int(step) < len(value) else None
+    return value.get(step) if isinstance(value, dict) else None
 
 
 def _names(value: Any, base: str) -> Iterator[tuple[str, Json]]:

@@ -7,6 +7,7 @@ from mcp_types import Prompt, Resource, ResourceTemplate, Tool
 from pydantic import BaseModel, ValidationError
 
 from gateway.config.model import OWN, ServerEntry, ToolConfig
+from gateway.surface.effort import intricacy
 from gateway.surface.entry import Entry, names_a_header
 from gateway.surface.names import head, public_name
 from plumbing.codec import Json
@@ -16,7 +17,7 @@ from servers.listing import Listing
 
 
 class Unfit(Exception):
-    """A definition that would make clients drop the whole list."""
+    """A definition that would make clients drop the whole list, or stall the gateway."""
 
 
 class Shelf:
@@ -64,6 +65,8 @@ class Shelf:
         settings = self._settings(name)
         if settings.hidden:
             return None
+        if much := intricacy([tool.get("inputSchema"), tool.get("outputSchema")]):
+            raise Unfit(f"its schemas are too intricate to check, with {much}")
         tool["inputSchema"] = _input_schema(tool.get("inputSchema", {}))
         if isinstance(tool.get("outputSchema"), dict):
             tool["outputSchema"] = _plain_properties(tool["outputSchema"])

@@ -40,6 +40,10 @@ async def test_a_tool_is_listed_as_it_was_sent(offering):
         ({"type": "string", "pattern": "(["}, "anything", 1),
         ({"type": "string", "format": "email"}, "no address", 1),
         ({"allOf": [{"$ref": "file:///no/such.json"}, {"type": "string"}]}, "text", 1),
+        ({"type": "string", "not": {"pattern": "(["}}, "anything", 1),
+        ({"type": "string", "oneOf": [{"pattern": "(["}, {"maxLength": 9}]}, "anything", 1),
+        ({"type": "string", "if": {"pattern": "(["}, "then": {"maxLength": 1}}, "anything", 1),
+        ({"pattern": "([", "not": {"const": "no"}, "enum": ["yes", "no"]}, "yes", "no"),
     ],
 )
 async def test_what_can_be_checked_is_checked_in_its_own_dialect(offering, schema, good, bad):
@@ -98,6 +102,41 @@ async def test_one_odd_tool_never_costs_another(offering):
     assert last.input_schema["properties"] == {"v": {}, "w": {"not": {}}}
     withheld = [problem.split()[0] for problem in gateway.core.catalog.problems("up")]
     assert withheld == ["text", "numbered", "demanding", "listed"]
+
+
+def chain(length, **each):
+    links = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}", **each} for n in range(length)}
+    defs = links | {f"d{length}": {"type": "string"}}
+    return {"type": "object", "properties": {"v": {"$ref": "#/$defs/d0"}}, "$defs": defs}
+
+
+def patterned(count, pattern):
+    return taking(
+        properties={f"v{n}": {"type": "string", "pattern": pattern} for n in range(count)}
+    )
+
+
+async def test_a_schema_that_would_stall_the_gateway_is_withheld(offering):
+    server, gateway = await offering(
+        {"name": "chained", "inputSchema": chain(20_000)},
+        {"name": "unevaluated", "inputSchema": chain(500, unevaluatedProperties=False)},
+        {"name": "output", "inputSchema": {}, "outputSchema": chain(5000)},
+        patterned(2000, "a"),
+        {"name": "bearable", "inputSchema": chain(500)},
+    )
+    assert await gateway.names() == ["up__bearable"]
+    problems = gateway.core.catalog.problems("up")
+    assert len(problems) == 4 and all("too intricate to check" in each for each in problems)
+    assert "20,001 references" in problems[0] and "2,000 patterns" in problems[3]
+    assert "error" in await gateway.call("up__chained") and server.calls == []
+    assert code(await gateway.call("up__bearable", {"v": 1})) == "invalid_arguments"
+
+
+@pytest.mark.parametrize(("count", "refusal"), [(1, "invalid_arguments"), (300, None)])
+async def test_patterns_too_costly_to_build_are_left_to_the_server(offering, count, refusal):
+    _, gateway = await offering(patterned(count, r"^\p{L}{1,10}!$"))
+    assert code(await gateway.call("up__t", {"v0": "1"})) == refusal
+    assert code(await gateway.call("up__t", {"v0": 1})) == "invalid_arguments"
 
 
 async def test_awkward_names_are_routed_by_table(offering):
