@@ -10,6 +10,11 @@ _STREAK = 5  # failures in a row that open a breaker
 _FIRST_PAUSE = 2.0
 
 
+def jittered(wait: float) -> float:
+    """A little shorter, so that replicas which began together do not stay in step."""
+    return wait * random.uniform(0.8, 1)
+
+
 class Backoff:
     def __init__(self, first: float = 0.25) -> None:
         self._first = self._wait = first
@@ -22,7 +27,7 @@ class Backoff:
             self._wait = self._first
         wait, self._wait = self._wait, min(self._wait * 2, _LONGEST)
         self._waited_until = now + wait
-        return wait * random.uniform(0.8, 1)
+        return jittered(wait)
 
 
 class Breaker:

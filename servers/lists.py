@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from plumbing.tasks import Tasks
-from servers.backoff import Backoff
+from servers.backoff import Backoff, jittered
 from servers.exchange import Access, Unauthorized
 from servers.list_cache import ListCache
 from servers.listing import Listing
@@ -43,7 +43,7 @@ class Lists:
         self._on_fetched(cache, changed)
         if cache is self.public:
             wait = cache.stale_at - cache.ended_at
-            self._fetch_in(wait if cache.failure else max(wait, _POLL))
+            self._fetch_in(wait if cache.failure else jittered(max(wait, _POLL)))
 
     def _fetch_in(self, seconds: float) -> None:
         if self._timer:

@@ -33,7 +33,7 @@ from servers.listing import Listing
 from servers.lists import Lists
 from servers.local import Local
 from servers.remote import Remote
-from servers.revisions import HEADER_MISMATCH
+from servers.revisions import HEADER_MISMATCH, UNSUPPORTED_VERSION
 from servers.watches import Watches
 
 log = logging.getLogger(__name__)
@@ -196,8 +196,10 @@ class Server:
         self._in_flight[user] = theirs + 1
         try:
             result = await self._send(request)
-        except RpcError:
+        except RpcError as error:
             self._breakers.pop(user, None)
+            if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):  # no fault of the client's
+                raise RpcError(-32603, f"The server refused the gateway: {error}") from None
             raise
         except (NotSent, Unanswered) as failure:
             self._failed(user, began, failure)

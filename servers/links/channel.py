@@ -66,12 +66,19 @@ class ChannelLink(Link):
             self._unreadable(bytes(text[:256] + text[256:][-256:]), "its answer is not JSON")
             return
         for message in value if isinstance(value, list) else (value,):
-            if not isinstance(message, dict):
-                continue
-            if "method" in message:
-                self.inbox.take(message)
-            elif isinstance(id := message.get("id"), int) and message.keys() & {"result", "error"}:
-                self._resolve(id, message)
+            match message:
+                case {"method": "notifications/cancelled", "params": {"requestId": int(id)}} if (
+                    self._is_subscription(id)  # which a server may end in this way
+                ):
+                    self._resolve(id, {"result": {}})
+                case {"method": _}:
+                    self.inbox.take(message)
+                case {"id": int(id), "result": _} | {"id": int(id), "error": _}:
+                    self._resolve(id, message)
+
+    def _is_subscription(self, id: int) -> bool:
+        flight = self.inbox.flights.get(id)
+        return flight is not None and flight.request.method == "subscriptions/listen"
 
     def _unreadable(self, ends: bytes, reason: str) -> None:
         if found := _ID.search(ends) or _ID_LAST.search(ends):

@@ -44,7 +44,7 @@ class Events:
 
     def __init__(self, limit: int) -> None:
         self.last_id = ""
-        self.retry = 1.0  # the seconds that the server asks us to wait before we reconnect
+        self.retry: float | None = None  # the seconds that the server asks us to stay away
         self._limit = limit
         self.restart()
 

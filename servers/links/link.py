@@ -139,11 +139,8 @@ class Link(ABC):
                 if params is request.params:
                     raise
                 raise Unanswered(f"it had begun the call, and then {error}") from None
-            kind = result.pop("resultType", "complete")
-            if kind == "complete":
+            if result.pop("resultType", "complete") == "complete":
                 return result
-            if kind != "input_required":
-                raise Unanswered(f"it gave a result of the unknown type {str(kind)[:40]!r}")
             params = await self._continuation(request, result)
         raise Unanswered(f"it still had questions after {_ROUNDS} rounds")
 
@@ -156,8 +153,10 @@ class Link(ABC):
         if (asked := result.get("inputRequests")) and isinstance(asked, dict):
             able = self.inbox.abilities(request)
             params["inputResponses"] = await questions.put(asked, request.listener, able)
-        else:
+        elif "requestState" in result:
             await asyncio.sleep(0.1)  # it wants only to be asked again
+        else:  # the very same request again could repeat a write
+            raise Unanswered("it wanted input, but gave neither a question nor a state")
         return params
 
     async def _ask_for_logs(self, request: Request) -> None:
@@ -224,6 +223,8 @@ class Link(ABC):
 def _result(reply: Json) -> Json:
     match reply:
         case {"result": dict(result)}:
+            if (kind := result.get("resultType", "complete")) not in ("complete", "input_required"):
+                raise Unanswered(f"it gave a result of the unknown type {str(kind)[:40]!r}")
             if isinstance(meta := result.get("_meta"), dict):
                 meta.pop(revisions.SERVER_INFO, None)
             return result

@@ -60,6 +60,8 @@ class SseLink(ChannelLink):
 
     async def tell(self, message: Json, access: Access | None = None) -> None:
         headers, body = {"Content-Type": "application/json"}, encode(message)
+        if self.revision:
+            headers["MCP-Protocol-Version"] = self.revision
         sending = self._endpoint.send(
             "POST", access or self.access, headers, body, url=self._post_to
         )

@@ -115,7 +115,7 @@ class StreamableLink(Link):
             if self.revision == MODERN or not events.last_id:
                 raise Unanswered("its stream ended before the answer")
             # An old server may hang up and expect us to come back for the rest.
-            await asyncio.sleep(max(events.retry, 0.05))
+            await asyncio.sleep(1 if events.retry is None else max(events.retry, 0.05))
             try:
                 response = await self._get(flight.request.access, events)
             except NotSent as error:
@@ -187,7 +187,7 @@ class StreamableLink(Link):
                     self.inbox.on_break()
             finally:
                 tried.set()
-            await asyncio.sleep(backoff.next())
+            await asyncio.sleep(max(backoff.next(), events.retry or 0))
 
     async def tell(self, message: Json, access: Access | None = None) -> None:
         if self.revision == MODERN:

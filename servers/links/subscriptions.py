@@ -57,6 +57,8 @@ async def watch(
     link: Link, access: Access, uri: str, on_start: Callable[[], None], on_update: Callback
 ) -> None:
     """Pass on a resource's updates for as long as the link lasts."""
+    if not link.offers("resources", "subscribe"):
+        raise RpcError(-32601, "This server offers no subscriptions.")
     if link.revision == MODERN:
         subscriber = _Subscriber(on_start, on_update)
         wanted = {"resourceSubscriptions": [uri]}

@@ -29,6 +29,13 @@ def announce(method, wanted, **params):
         send(method=f"notifications/{method}", params=params | meta)
 
 
+def dismiss():
+    """End every subscription, as a new-era server does on stdio."""
+    for id in list(listens):
+        del listens[id]
+        send(method="notifications/cancelled", params={"requestId": id})
+
+
 def ask(params, question):
     if not MODERN:
         send(id="q", **question)
@@ -65,6 +72,7 @@ def call(params):
         "ask": lambda: ask(params, arguments),
         "grow": lambda: TOOLS.append("grown") or announce("tools/list_changed", "toolsListChanged"),
         "touch": lambda: announce("resources/updated", "resourceSubscriptions", **arguments),
+        "dismiss": dismiss,
         "spawn": spawn,
         "talk": lambda: talk(params),
         "nan": lambda: {"value": float("nan")},

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 import tracemalloc
 from contextlib import suppress
 
@@ -318,6 +319,20 @@ async def test_a_large_result_is_held_twice_at_most(reach, upstream, streamed):
         tracemalloc.stop()
 
 
+async def test_a_sessions_stream_is_not_reopened_sooner_than_the_server_asks(reach, site):
+    up, opened = Upstream(era=OLD), []
+
+    async def handle(request):
+        if request.method != "GET":
+            return await up.handle(request)
+        opened.append(time.monotonic())
+        return web.Response(text="retry: 600\n\n", headers=STREAM)
+
+    await reach({"url": await site(handle)})
+    await eventually(lambda: len(opened) > 1)
+    assert opened[1] - opened[0] > 0.5  # a slow machine only widens the gap
+
+
 class OldSse:
     """The HTTP+SSE transport, with an echo for a server."""
 
@@ -337,6 +352,8 @@ class OldSse:
         if request.path != "/messages":
             return web.Response(status=405)
         message, outbox = await request.json(), self.streams[int(request.query["n"])]
+        if message["method"] != "initialize" and "MCP-Protocol-Version" not in request.headers:
+            return web.Response(status=400)
         if message.get("params", {}).get("name") == "drop":
             outbox.put_nowait(None)
         elif "id" in message:

@@ -86,6 +86,20 @@ async def test_lists_are_fetched_again_on_a_timer(reach, upstream, monkeypatch):
     await eventually(lambda: "new" in names(server.listing()))
 
 
+async def test_timed_fetches_do_not_fall_into_step(reach, upstream, monkeypatch):
+    waits, up = [], await upstream()
+    monkeypatch.setattr(lists.Lists, "_fetch_in", lambda self, seconds: waits.append(seconds))
+    for _ in range(2):
+        await reach(up.entry, list_refresh=100)
+    assert abs(waits[0] - waits[1]) > 1e-9 and max(waits) < 100
+
+
+async def test_a_list_of_an_unknown_result_type_is_no_list(reach, upstream):
+    up = await upstream(**listing(lambda turn: {"resultType": "partial", "tools": tools("a")}))
+    server = await reach(up.entry)
+    assert server.listing() is None and "unknown type 'partial'" in server.reason
+
+
 @pytest.mark.parametrize("era", ERAS)
 async def test_with_personal_credentials_each_user_has_their_own_list(reach, upstream, era):
     rights = {"a": ["read", "admin"], "b": ["read"], "c": ["read"]}

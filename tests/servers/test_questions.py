@@ -134,3 +134,11 @@ async def test_a_call_that_the_server_has_begun_never_counts_as_not_sent(reach, 
 
     with pytest.raises(Unanswered, match="had begun"):
         await call(await reach((await upstream({"tool": tool})).entry), "tool")
+
+
+@pytest.mark.parametrize("more", [{}, {"inputRequests": {}}, {"inputRequests": ["q"]}])
+async def test_a_call_is_not_sent_again_unchanged(reach, upstream, more):
+    up = await upstream({"write": lambda turn: {"resultType": "input_required"} | more})
+    with pytest.raises(Unanswered, match="neither a question nor a state"):
+        await call(await reach(up.entry), "write")
+    assert len(up.calls) == 1

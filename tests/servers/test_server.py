@@ -14,6 +14,8 @@ from tests.servers.support import ERAS, OLD, call, is_running, names, program
 from tests.support import eventually, free_port
 from tests.support.upstream import Upstream, echo
 
+NOTES = {"resources/list": lambda turn: {"resources": []}}
+
 
 async def test_a_closed_port_is_down_and_its_reason_holds_no_secret(reach):
     server = await reach({"url": f"http://127.0.0.1:{free_port()}/mcp?key=secret"})
@@ -39,7 +41,7 @@ async def test_a_server_that_never_answers_is_waited_for_once(reach, monkeypatch
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_a_server_keeps_its_tools_while_away_and_serves_once_back(reach, stack, era):
-    up = await stack.enter_async_context(Upstream(era=era).listening(free_port()))
+    up = await stack.enter_async_context(Upstream(era=era, methods=NOTES).listening(free_port()))
     server, updates = await reach(up.entry), []
     await call(server, "write")
     await server.watch(Access("alice"), "note://a", updates.append)
@@ -49,7 +51,8 @@ async def test_a_server_keeps_its_tools_while_away_and_serves_once_back(reach, s
         await call(server, "write")
     assert names(server.listing()) == ["echo", "write"]
 
-    up = await stack.enter_async_context(Upstream(era=era).listening(URL(up.url).port))
+    port = URL(up.url).port
+    up = await stack.enter_async_context(Upstream(era=era, methods=NOTES).listening(port))
     assert await call(server, "write", {"a": 1}) == {"a": 1}
     assert server.status == "ready"
 
@@ -173,7 +176,7 @@ async def test_a_new_token_is_not_blamed_for_a_handshake_begun_with_the_old(reac
 
 
 async def test_a_watch_that_is_refused_or_ignored_says_so(reach, upstream):
-    up = await upstream(era=OLD)
+    up = await upstream(era=OLD, methods=NOTES)
     server = await reach(up.entry | {"timeout": 0.5})
     up.methods["resources/subscribe"] = lambda _: {"error": {"code": -32002, "message": "No such"}}
     with pytest.raises(RpcError, match="No such"):
@@ -181,3 +184,11 @@ async def test_a_watch_that_is_refused_or_ignored_says_so(reach, upstream):
     up.methods["resources/subscribe"] = lambda _: asyncio.Future()
     with pytest.raises(NotSent, match="did not confirm"):
         await server.watch(Access("alice"), "note://a", print)
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_server_that_offers_no_subscriptions_is_not_asked_for_one(reach, upstream, era):
+    up = await upstream(era=era)
+    with pytest.raises(RpcError, match="no subscriptions"):
+        await (await reach(up.entry)).watch(Access("alice"), "note://a", print)
+    assert "note://a" not in str(up.requests)

@@ -300,3 +300,15 @@ async def test_a_watch_outlasts_its_process(reach, era):
 
     stop()
     await eventually(is_told)
+
+
+async def test_a_subscription_that_the_process_ends_is_opened_again(reach):
+    server, updates = await reach(program("modern")), []
+    await server.watch(Access("alice"), "note://a", updates.append)
+    await call(server, "dismiss")
+
+    async def is_watching():
+        await call(server, "touch", {"uri": "note://a"})
+        return updates
+
+    assert await eventually(is_watching, patience=4)
