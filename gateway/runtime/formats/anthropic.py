@@ -58,6 +58,7 @@ class Anthropic(Format):
                 block.get("input"),
                 cut_off=is_end,
                 withdrawn=reason in _WITHDRAWN,
+                echoed=terms.given(block, "toolset_name"),
             )
             for block, is_end in zip(blocks, ends, strict=True)
             if block.get("type") == "tool_use"
@@ -71,6 +72,7 @@ class Anthropic(Format):
                 "tool_use_id": use.id,
                 "content": [_block(part, answer.is_error) for part in answer.parts],
                 "is_error": answer.is_error,
+                **use.echoed,
             }
             for use, answer in answered
         ]

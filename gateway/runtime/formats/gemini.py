@@ -10,6 +10,10 @@ from plumbing.codec import Json
 
 # A reply that was blocked, or whose call was malformed, has a reason and no content.
 _MARKS = {"parts", "role", "finishReason", "finish_reason", "promptFeedback", "prompt_feedback"}
+# Every other reason to finish is a block or a fault, and there are some twenty.
+_FINISHED = ("STOP", "FINISH_REASON_UNSPECIFIED", "TOO_MANY_TOOL_CALLS")
+_STOPPED = ("MAX_TOKENS", "CONTINUATION")
+_IN_PIECES = ("willContinue", "will_continue", "partialArgs", "partial_args")  # from a stream
 
 
 class Gemini(Format):
@@ -32,11 +36,15 @@ class Gemini(Format):
         terms.refuse_strangers([content], "parts")
         parts = terms.objects(content.get("parts") or [], "`parts`")
         found = [part.get("functionCall") or part.get("function_call") for part in parts]
+        reason = whole.get("finishReason") or whole.get("finish_reason") or "STOP"
         uses = [
             Use(
                 terms.string(call, "id") if call.get("id") else None,
                 terms.string(call, "name"),
                 call.get("args"),
+                cut_off=any(map(call.get, _IN_PIECES))
+                or (reason in _STOPPED and call is found[-1]),
+                withdrawn=reason not in (*_FINISHED, *_STOPPED),
             )
             for call in terms.objects([call for call in found if call], "the function calls")
         ]

@@ -88,7 +88,7 @@ class Responses(_OpenAI):
                 item.get("arguments"),
                 cut_off=item.get("status") in ("incomplete", "in_progress"),
                 withdrawn=isinstance(details, dict) and details.get("reason") == "content_filter",
-                caller=item.get("caller"),
+                echoed=terms.given(item, "caller", "namespace"),
             )
             for item in items
             if item.get("type") == "function_call"
@@ -98,7 +98,7 @@ class Responses(_OpenAI):
     def write(self, answered: Sequence[tuple[Use, Answer]]) -> list[Json]:
         return [
             {"type": "function_call_output", "call_id": use.id, "output": _output(_marked(answer))}
-            | ({"caller": use.caller} if use.caller else {})
+            | use.echoed
             for use, answer in answered
         ]
 

@@ -25,7 +25,7 @@ class Use(Struct):
     arguments: Any  # an object, or the text of one
     cut_off: bool = False  # the model was stopped while it wrote them
     withdrawn: bool = False  # its API says that the message must not be acted on
-    caller: Any = None  # the Responses API wants this back with the result
+    echoed: Json = {}  # the fields that its API wants back with the result
 
     def parsed(self, max_depth: int) -> Json:
         if self.withdrawn:
@@ -105,6 +105,10 @@ def string(holder: Json, field: str) -> str:
     if not isinstance(value := holder.get(field), str):
         raise BadMessage(f"each call needs a string as its `{field}`")
     return value
+
+
+def given(holder: Json, *fields: str) -> Json:
+    return {field: holder[field] for field in fields if holder.get(field)}
 
 
 def words(blocks: Any) -> str:

@@ -166,14 +166,25 @@ async def test_calls_that_their_api_cut_short_or_withdrew_are_not_run(serve, ups
         reply = await gateway.http.post("/v1/turns", json={"format": api, "message": message})
         return [outcome == "ok" for outcome in outcomes(reply.json())]
 
+    def stop(response, reason):
+        response["candidates"] = [{"content": response["candidates"][0]["content"]} | reason]
+
+    def last_call(response):
+        return response["candidates"][0]["content"]["parts"][-1]["functionCall"]
+
     for reason in ("refusal", "schema_enforcement_failed"):
         assert await ran("anthropic", lambda m, r=reason: m.update(stop_reason=r)) == [False] * 2
     filtered = {"finish_reason": "content_filter"}
     assert await ran("openai", lambda m: m["choices"][0].update(filtered)) == [False] * 2
     filtered = {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
     assert await ran("openai-responses", lambda m: m.update(filtered)) == [False] * 2
+    for blocked in ({"finishReason": "SAFETY"}, {"finish_reason": "UNEXPECTED_TOOL_CALL"}):
+        assert await ran("gemini", lambda m, b=blocked: stop(m, b)) == [False] * 2
     assert server.calls == []
     for api, change in [
+        ("gemini", lambda m: stop(m, {"finishReason": "MAX_TOKENS"})),
+        ("gemini", lambda m: last_call(m).update(willContinue=True)),
+        ("gemini", lambda m: last_call(m).update(partial_args=[{"json_path": "$.a"}])),
         ("anthropic", lambda m: m.update(stop_reason="server_timeout")),
         ("anthropic", lambda m: m["content"].append({"type": "fallback"})),
         ("openai-responses", lambda m: m["output"][-1].update(status="in_progress")),
@@ -197,6 +208,13 @@ async def test_a_result_goes_back_to_the_program_that_made_its_call(serve, upstr
     body = {"format": "openai-responses", "message": call}
     [output] = (await gateway.http.post("/v1/turns", json=body)).json()["messages"]
     assert output["caller"] == call["caller"]
+
+
+async def test_a_result_names_the_toolset_of_its_call(serve):
+    use = {"type": "tool_use", "id": "1", "name": "click", "input": {}, "toolset_name": "browser"}
+    body = {"format": "anthropic", "message": [use]}
+    [message] = (await (await serve({})).http.post("/v1/turns", json=body)).json()["messages"]
+    assert message["content"][0]["toolset_name"] == "browser"
 
 
 async def test_the_original_schema_is_what_is_enforced(serve, upstream):
