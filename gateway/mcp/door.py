@@ -119,7 +119,7 @@ class Door:
             revision, (capabilities, level) = MODERN, envelope.modern_client(body, headers)
         else:
             session = await self._session(caller, headers, body, reply)
-            revision = session.revision if session else _stated_revision(headers)
+            revision = session.revision if session else envelope.old_revision(headers) or MODERN
             # A question travels on the stream, so without one it cannot be asked.
             capabilities = session.capabilities if session and reply.streams else {}
             level = session.log_level if session else "info"
@@ -181,9 +181,7 @@ class Door:
         self, request: Request, caller: Caller, toolset: str | None
     ) -> Reply | Response:
         headers = request.scope["folded_headers"]
-        usable = (
-            request.method in ("GET", "DELETE") and headers.get("mcp-protocol-version") != MODERN
-        )
+        usable = request.method in ("GET", "DELETE") and envelope.old_revision(headers)
         session = await self._session(caller, headers, None) if usable else None
         if session is None:
             return Response(status_code=405, headers={"Allow": "POST"})
@@ -260,8 +258,3 @@ def _store_away(message: Any) -> Response:
 
 def _rejection(id: Id, error: RpcError, status: int) -> Response:
     return json_reply({"jsonrpc": "2.0", "id": id, "error": error.as_json()}, status)
-
-
-def _stated_revision(headers: dict[str, str]) -> str:
-    stated = headers.get("mcp-protocol-version", forms.BATCHING)
-    return forms.BATCHING if stated == "2024-11-05" else stated

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gateway.mcp.forms import OLD
+from gateway.mcp.forms import BATCHING, OLD
 from gateway.mcp.reply import Id
 from plumbing.codec import Json, encode
 from servers.exchange import RpcError
@@ -13,7 +13,9 @@ _CAPABILITIES_SIZE = 8192
 
 
 def id_of(message: Any) -> Id:
-    id = message.get("id") if isinstance(message, dict) else None
+    """The id to answer under. A response's is one of ours, and would name another request."""
+    is_answerable = isinstance(message, dict) and not message.keys() & {"result", "error"}
+    id = message.get("id") if is_answerable else None
     return id if isinstance(id, str | int) and not isinstance(id, bool) else None
 
 
@@ -39,12 +41,19 @@ def check_shape(message: Any) -> None:
 def is_modern(message: Json, headers: Mapping[str, str]) -> bool:
     if VERSION in message["params"].get("_meta", {}):
         return True
-    stated = headers.get("mcp-protocol-version", OLD[0])
-    if message.get("method") == "initialize" or stated in (*OLD, "2024-11-05"):
-        return False
+    return message.get("method") != "initialize" and not old_revision(headers)
+
+
+def old_revision(headers: Mapping[str, str]) -> str | None:
+    """The revision that the headers state or imply, unless it is not of the old era."""
+    stated = headers.get("mcp-protocol-version", BATCHING)
+    if stated in OLD:
+        return stated
+    if stated == "2024-11-05":
+        return BATCHING  # the nearest that we speak
     if stated != MODERN and "mcp-session-id" in headers:
         raise RpcError(-32600, f"MCP-Protocol-Version must be one of {', '.join(OLD)}.")
-    return True
+    return None
 
 
 def modern_client(message: Json, headers: Mapping[str, str]) -> tuple[Json, str | None]:

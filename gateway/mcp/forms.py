@@ -15,6 +15,7 @@ ABOUT = {"name": "toolbooth", "title": "Toolbooth", "version": version("toolboot
 
 _MODERN_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _NOT_FOUND, _NEEDS_URL = -32002, -32042  # old era only
+_RESERVED = range(-32099, -32022)  # the new era keeps these for itself, and has no use for them yet
 _REFUSED = -31000  # ours, outside the range that JSON-RPC keeps
 
 
@@ -25,8 +26,9 @@ def finished(result: Json, kind: str = "complete") -> Json:
 def result_for(revision: str, method: str, result: Json) -> Json:
     if revision == MODERN:
         if method.endswith(("/list", "/read", "/discover")):
+            ttl = given if type(given := result.get("ttlMs")) is int and given > 0 else 0
             # What one user may see is never for a cache that others share.
-            return finished({"ttlMs": 0} | result | {"cacheScope": "private"})
+            return finished(result | {"ttlMs": ttl, "cacheScope": "private"})
         return finished(result)
     result = {name: value for name, value in result.items() if name not in _MODERN_FIELDS}
     if method == "tools/call":
@@ -89,6 +91,8 @@ def error_for(revision: str, error: RpcError) -> RpcError:
         )
         advice = f" Ask the user to open {' and '.join(urls)} and then call again." if urls else ""
         return RpcError(_REFUSED, error.message + advice, error.data)
+    if error.code in _RESERVED and revision == MODERN:
+        return RpcError(_REFUSED, error.message, error.data)
     return error
 
 

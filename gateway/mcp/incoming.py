@@ -1,5 +1,6 @@
 """One request from a client. It is also the listener of the call that it becomes."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,10 @@ from credentials.caller import Caller
 from gateway.mcp.reply import Id, Outlet
 from gateway.mcp.sessions import Session
 from plumbing.codec import Json
+from servers.exchange import RpcError
 from servers.revisions import LOG_LEVELS, MODERN
+
+_MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 
 
 class _Nowhere:
@@ -37,6 +41,7 @@ class Incoming:
     capabilities: Json
     log_level: str | None
     put_to_client: Callable[["Incoming", Json], Awaitable[Json]]
+    progress: float = -math.inf  # the last that the client was told
 
     @property
     def is_modern(self) -> bool:
@@ -46,7 +51,7 @@ class Incoming:
         if method == "notifications/progress":
             if (token := self.params.get("_meta", {}).get("progressToken")) is None:
                 return
-            params = params | {"progressToken": token}
+            params = params | {"progressToken": token, "progress": self._risen(params)}
         elif method == "notifications/message":
             wanted = LOG_LEVELS[LOG_LEVELS.index(self.log_level) :] if self.log_level else ()
             if params.get("level") not in wanted:
@@ -55,5 +60,17 @@ class Incoming:
             return  # that revision has no other notification about a request
         self.outlet.emit({"method": method, "params": params})
 
+    def _risen(self, params: Json) -> object:
+        """Progress must rise, but a server counts anew when the gateway repeats a request.
+
+        It is nudged and not dropped, since it also tells the client that the call is alive.
+        """
+        if not isinstance(given := params.get("progress"), int | float) or abs(given) > 2**53:
+            return given
+        self.progress = max(given, math.nextafter(self.progress, math.inf))
+        return self.progress
+
     async def ask(self, questions: Json) -> Json:
+        if self.is_modern and self.method not in _MAY_NEED_INPUT:
+            raise RpcError(-32603, f"The client cannot be asked anything during {self.method}.")
         return await self.put_to_client(self, questions)

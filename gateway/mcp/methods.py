@@ -95,6 +95,8 @@ class Methods:
         else:
             name = _text(params, "uri" if method == "resources/read" else "name")
         outcome = await self._run(incoming, method, name, {} if arguments is None else arguments)
+        if method == "completion/complete" and outcome.error and outcome.error.code == -32601:
+            return {"completion": {"values": []}}  # we offer them if any one server does
         return _result(incoming, outcome)
 
     async def _run(self, incoming: Incoming, method: str, name: str, arguments: Json) -> Outcome:

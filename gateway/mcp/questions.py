@@ -7,6 +7,7 @@ and recorded once. The `requestState` only says where that call waits, and works
 
 import asyncio
 import base64
+import math
 import secrets
 import time
 from collections.abc import Iterator, Mapping
@@ -134,7 +135,7 @@ class Questions:
             retry = await answered
         incoming.outlet = _Relay(self._bus, retry["replica"], retry["retry"])
         incoming.id, incoming.log_level = retry["id"], retry["meta"].get(LOG_LEVEL)
-        incoming.params = incoming.params | {"_meta": retry["meta"]}
+        incoming.params, incoming.progress = incoming.params | {"_meta": retry["meta"]}, -math.inf
         responses: Json = retry["responses"]
         return responses
 

@@ -243,3 +243,72 @@ async def test_a_cancel_reaches_its_call_from_another_replica_and_no_other_sessi
     await session.at(second).post(cancel)
     assert messages(await call) == []
     assert await eventually(lambda: cancelled(stuck))
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+async def test_an_unknown_revision_gets_a_400_whatever_the_method(serve, method):
+    gateway = await serve({})
+    session = await begin(gateway)
+    headers = session.headers | {"MCP-Protocol-Version": "1999-01-01"}
+    async with gateway.http.stream(method, "/mcp", headers=headers) as reply:
+        assert reply.status_code == 400
+    assert await session.ask("ping") == {}
+
+
+async def test_a_rejected_response_is_not_answered_under_its_id(serve):
+    answer = {"jsonrpc": "2.0", "id": 1, "result": {}}
+    reply = await (await serve({})).http.post("/mcp", json=answer, headers={"Mcp-Session-Id": "x"})
+    assert (reply.status_code, reply.json()["id"]) == (404, None)
+
+
+@pytest.mark.parametrize(
+    ("era", "given", "told"),
+    [
+        (ERAS[0], -32020, -32603),  # of the gateway's headers, not the client's
+        (ERAS[0], -32022, -32603),
+        (ERAS[1], -32050, -31000),  # a range that the new era keeps for itself
+        (ERAS[1], -32002, -32602),
+        (ERAS[1], -32001, -32001),
+    ],
+)
+async def test_a_servers_error_code_does_not_mislead_a_new_client(
+    serve, upstream, era, given, told
+):
+    server = await upstream({"no": lambda _: {"error": {"code": given, "message": "No."}}}, era=era)
+    gateway = await serve({"servers": {"up": server.entry}})
+    reply = await gateway.http.post("/mcp", **modern("tools/call", {"name": "up__no"}))
+    error = messages(reply)[-1]["error"]
+    assert (reply.status_code, error["code"]) == (200, told) and "No." in error["message"]
+
+
+async def test_a_server_without_completions_has_none_to_offer(serve, upstream):
+    server = await upstream(methods={"prompts/list": lambda turn: {"prompts": [{"name": "p"}]}})
+    gateway = await serve({"servers": {"up": server.entry}})
+    asked = {"ref": {"type": "ref/prompt", "name": "up__p"}, "argument": {"name": "a", "value": ""}}
+    assert (await gateway.rpc("completion/complete", asked)).get("completion") == {"values": []}
+
+
+async def test_a_read_has_a_sound_lifetime_whatever_its_server_says(serve, upstream):
+    lifetimes = [5000, -1, "soon", None]
+    methods = {
+        "resources/list": lambda turn: {"resources": [{"uri": "note://1", "name": "One"}]},
+        "resources/read": lambda turn: {"contents": [], "ttlMs": lifetimes.pop(0)},
+    }
+    gateway = await serve({"servers": {"up": (await upstream(methods=methods)).entry}})
+    reads = [await gateway.rpc("resources/read", {"uri": "note://1"}) for _ in range(4)]
+    assert [read["ttlMs"] for read in reads] == [5000, 0, 0, 0]
+
+
+async def test_progress_keeps_rising_when_the_gateway_repeats_a_request(serve, upstream):
+    async def twice(turn):
+        for step in (1, 2):
+            token = turn.params["_meta"]["progressToken"]
+            await turn.notify("progress", progressToken=token, progress=step)
+        again = {"resultType": "input_required", "requestState": "once more"}
+        return "done" if "requestState" in turn.params else again
+
+    gateway = await serve({"servers": {"up": (await upstream({"twice": twice})).entry}})
+    request = modern("tools/call", {"name": "up__twice", "_meta": {"progressToken": "t"}})
+    *notes, _ = messages(await gateway.http.post("/mcp", **request))
+    steps = [note["params"]["progress"] for note in notes]
+    assert len(steps) == 4 and steps == sorted(set(steps)) and steps[:2] == [1, 2]

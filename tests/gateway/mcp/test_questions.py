@@ -6,8 +6,8 @@ from mcp_types import CreateMessageResult, ElicitResult, ListRootsResult, Root, 
 
 from servers.revisions import MODERN
 from tests.support import eventually
-from tests.support.gateway import ERAS, code, text
-from tests.support.session import begin, rpc
+from tests.support.gateway import ERAS, code, modern, text
+from tests.support.session import begin, events, rpc
 
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 HELLO = [{"role": "user", "content": {"type": "text", "text": "Hello"}}]
@@ -184,3 +184,19 @@ async def test_hanging_up_on_a_retry_cancels_the_call_on_its_own_replica(serve, 
     assert (await eventually(lambda: one.core.audit.search(outcome="cancelled")))[0][
         "tool"
     ] == "up__ask"
+
+
+async def test_only_a_call_a_prompt_or_a_read_may_be_answered_with_a_question(serve, upstream):
+    methods = {
+        "prompts/list": lambda turn: {"prompts": [{"name": "p"}]},
+        "resources/list": lambda turn: {"resources": [{"uri": "note://1", "name": "One"}]},
+    }
+    rules = [{"allow": "*"}, {"approve": "*", "in_client": True}]
+    entry = (await upstream(methods=methods)).entry
+    gateway = await serve({"servers": {"up": entry}, "rules": rules})
+    assert "inputRequests" in await gateway.rpc("prompts/get", {"name": "up__p"}, capabilities=CAN)
+    asked = {"ref": {"type": "ref/prompt", "name": "up__p"}, "argument": {"name": "a", "value": ""}}
+    assert "error" in await gateway.rpc("completion/complete", asked, capabilities=CAN)
+    wanted = {"notifications": {"resourceSubscriptions": ["note://1"]}}
+    async with events(gateway, **modern("subscriptions/listen", wanted, CAN)) as stream:
+        assert (await anext(stream))["params"]["notifications"] == {}
