@@ -35,7 +35,6 @@ class Listing:
     templates: tuple[Json, ...] = ()
     capabilities: Json = field(default_factory=dict)
     instructions: str | None = None
-    digest: str = ""
     problems: tuple[str, ...] = ()  # what was dropped, and why
     mirrors: Mapping[str, Mirrors] = field(default_factory=dict)  # by tool, from `x-mcp-header`
 
@@ -133,7 +132,6 @@ class Draft:
             **lists,
             capabilities=capabilities,
             instructions=instructions,
-            digest=mark,
             problems=tuple(self.problems),
             mirrors=self._mirrors,
         )

@@ -1,4 +1,4 @@
-"""One configured server: its status, its lists, and the guards around each request to it."""
+"""One configured server, as the gateway uses it: its status, its lists, and requests to it."""
 
 import asyncio
 import logging
@@ -13,7 +13,6 @@ from plumbing.masking import without
 from plumbing.outbound import Outbound
 from plumbing.store import Store
 from servers import hosted
-from servers.backoff import Breaker
 from servers.config import FleetCaps, ServerConfig
 from servers.exchange import (
     Access,
@@ -25,6 +24,7 @@ from servers.exchange import (
     Unanswered,
     Unauthorized,
 )
+from servers.gate import Gate
 from servers.links.flight import Rejected, Unreachable
 from servers.links.inbox import Callback
 from servers.links.link import NO_HEADERS
@@ -40,7 +40,6 @@ log = logging.getLogger(__name__)
 
 Status = Literal["starting", "ready", "needs_connection", "down", "disabled"]
 
-_BREAKERS = 10_000
 _GLANCE = 0.5  # the seconds for which a call waits to see whether a server that was down is back
 _NO_FAULT = (Unauthorized, Throttled, Declined, Rejected)  # of the server: it answered
 
@@ -82,9 +81,7 @@ class Server:
                 config, caps, outbound, homes, self._lists.changed, self._unlinked
             )
         self._latest: Listing | None = None  # anyone's
-        self._breakers: dict[str, Breaker] = {}  # of the users whose last request failed
-        self._in_flight: dict[str, int] = {}
-        self._total = 0
+        self._gate = Gate(caps.requests_per_server)
         self._watches = Watches()
         self._closed = False
         if not config.disabled:
@@ -186,18 +183,12 @@ class Server:
         user = request.access.user
         if self.status != "ready" or self._closed:
             await self._require_up()
-        if breaker := self._breakers.get(user):
-            breaker.check()
-        limit, theirs = self._caps.requests_per_server, self._in_flight.get(user, 0)
-        if self._total >= limit or theirs * 2 >= limit:
-            raise NotSent("too many requests are waiting for it (caps.requests_per_server)")
         began = time.monotonic()
-        self._total += 1
-        self._in_flight[user] = theirs + 1
+        self._gate.enter(user)
         try:
             result = await self._send(request)
         except RpcError as error:
-            self._breakers.pop(user, None)
+            self._gate.forget_failures(user)
             if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):  # no fault of the client's
                 raise RpcError(-32603, f"The server refused the gateway: {error}") from None
             raise
@@ -205,11 +196,8 @@ class Server:
             self._failed(user, began, failure)
             raise
         finally:
-            self._total -= 1
-            self._in_flight[user] -= 1
-            if not self._in_flight[user]:
-                del self._in_flight[user]
-        self._breakers.pop(user, None)
+            self._gate.leave(user)
+        self._gate.forget_failures(user)
         return result
 
     async def _require_up(self) -> None:
@@ -253,9 +241,7 @@ class Server:
         if isinstance(failure, _NO_FAULT) or self.config.hosted not in (None, "openapi"):
             return
         if not isinstance(failure, Unreachable) or self.config.hosted:  # else it is quick already
-            if len(self._breakers) >= _BREAKERS:
-                del self._breakers[next(iter(self._breakers))]
-            self._breakers.setdefault(user, Breaker()).fail(began, str(failure))
+            self._gate.count_failure(user, began, str(failure))
         public = self._lists.public
         is_news = isinstance(failure, Unreachable) or time.monotonic() > public.ended_at + 1
         if is_news and not public.failure and not self.config.hosted:
@@ -276,7 +262,7 @@ class Server:
 
     async def forget(self, user: str, *, erase: bool = False) -> None:
         self._watches.forget(user)
-        self._breakers.pop(user, None)
+        self._gate.forget_failures(user)
         if self._lists.forget(user):
             self._on_change(self, user)
         await self._source.forget(user, erase=erase)
@@ -284,7 +270,7 @@ class Server:
     async def drain(self) -> None:
         """Take no more requests, and wait for those in flight."""
         self._closed = True
-        while self._total:
+        while self._gate.in_flight:
             await asyncio.sleep(0.1)
 
     async def close(self) -> None:

@@ -52,12 +52,10 @@ class Incoming:
             if (token := self.params.get("_meta", {}).get("progressToken")) is None:
                 return
             params = params | {"progressToken": token, "progress": self._risen(params)}
-        elif method == "notifications/message":
+        else:  # a log line. A retry may have changed the level since the server was told it
             wanted = LOG_LEVELS[LOG_LEVELS.index(self.log_level) :] if self.log_level else ()
             if params.get("level") not in wanted:
                 return
-        elif self.is_modern:
-            return  # that revision has no other notification about a request
         self.outlet.emit({"method": method, "params": params})
 
     def _risen(self, params: Json) -> object:

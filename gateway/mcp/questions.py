@@ -10,7 +10,7 @@ import base64
 import math
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from gateway.core import Gateway
 from gateway.mcp.forms import finished, question_for
 from gateway.mcp.incoming import PARKED, Incoming
 from gateway.mcp.reply import Id, Outlet
+from gateway.mcp.running import Ending, Running
 from plumbing.bus import Bus
 from plumbing.codec import Json, digest
 from plumbing.sealing import Unsealable
@@ -46,7 +47,7 @@ class _Relay:
 
 
 class Questions:
-    def __init__(self, gateway: Gateway, running: Mapping[Incoming, asyncio.Task[Any]]) -> None:
+    def __init__(self, gateway: Gateway, running: Running) -> None:
         self._gateway, self._running = gateway, running
         self._bus, self._sealer = gateway.bus, gateway.store.sealer
         self._open: dict[str, tuple[str, asyncio.Future[Json]]] = {}  # by ticket; with whose it is
@@ -76,7 +77,7 @@ class Questions:
             answer = {part: message.get(part) for part in ("result", "error")}
             await self._bus.publish("answer", answer | {"ticket": ticket, "by": user}, to=replica)
 
-    async def resume(self, incoming: Incoming) -> tuple[Json | None, int]:
+    async def resume(self, incoming: Incoming) -> Ending:
         """Take a new-era client's retry, and give the waiting call's next answer to it."""
         replica, ticket = self._unsealed(incoming)
         retry, ended = secrets.token_hex(8), asyncio.get_running_loop().create_future()
@@ -180,7 +181,7 @@ class Questions:
         if message is None:
             return
         serving = _Relay(self._bus, message["replica"], message["retry"])
-        tasks = [task for incoming, task in self._running.items() if incoming.outlet == serving]
+        tasks = self._running.where(lambda incoming: incoming.outlet == serving)
         if not tasks:
             self._bus.publish("relay", {"retry": message["retry"]}, to=message["replica"])
         elif message.get("cancel"):

@@ -35,7 +35,7 @@ def intricacy(schema: Any) -> str | None:
 
 
 def pattern_room(schema: Json) -> int:
-    """Each pattern's share. A short one, like \\p{L}{200}, can take a tenth of a second to build."""
+    """Each pattern's share. A dozen characters can take a tenth of a second to build."""
     text = encode(schema)
     most = text.count(b'":' if b'"patternProperties"' in text else b'"pattern":')
     return _PATTERN_ROOM // max(most, 1)

@@ -6,7 +6,7 @@ from aiohttp import web
 from pydantic import ValidationError
 from yarl import URL
 
-from servers import backoff
+from servers import gate
 from servers.config import ServerConfig
 from servers.exchange import Access, NotSent, RpcError, Unanswered, Unauthorized
 from servers.links import dialer
@@ -64,7 +64,7 @@ async def test_a_server_keeps_its_tools_while_away_and_serves_once_back(reach, s
 
 
 async def test_a_server_that_keeps_failing_a_user_is_answered_for(reach, upstream, monkeypatch):
-    monkeypatch.setattr(backoff, "_FIRST_PAUSE", 0.5)
+    monkeypatch.setattr(gate, "_FIRST_PAUSE", 0.5)
     up = await upstream({"bad": lambda turn: web.Response(status=502), "echo": echo})
     server = await reach(up.entry)
     for _ in range(5):
@@ -155,11 +155,11 @@ def test_a_binding_changes_with_the_place_and_not_with_the_settings():
 
 
 async def test_a_new_token_is_not_blamed_for_a_handshake_begun_with_the_old(reach, upstream):
-    up, gate = await upstream(era=OLD), asyncio.Event()
+    up, go = await upstream(era=OLD), asyncio.Event()
     server, greet = await reach(up.entry), up.methods["initialize"]
 
     async def picky(turn):
-        await gate.wait()
+        await go.wait()
         is_new = turn.request.headers["Authorization"] == "new"
         return greet(turn) if is_new else web.Response(status=401)
 
@@ -169,7 +169,7 @@ async def test_a_new_token_is_not_blamed_for_a_handshake_begun_with_the_old(reac
         for token in ("old", "new")
     )
     await eventually(lambda: up.requests[-1][0].get("Authorization") == "old")
-    gate.set()
+    go.set()
     with pytest.raises(Unauthorized):
         await old
     assert await new == {}
