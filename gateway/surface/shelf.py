@@ -34,7 +34,7 @@ class Shelf:
         self.tools = self._take(listing.tools, "name", self._tool)
         self.prompts = self._take(listing.prompts, "name", self._prompt)
         self.resources = self._take(listing.resources, "uri", self._resource)
-        self.templates = self._take(listing.templates, "uriTemplate", self._resource)
+        self.templates = self._take(listing.templates, "uriTemplate", self._template)
 
     def offers(self, entry: Entry) -> bool:
         return entry.target.kind != "tool" or entry.target.name not in (self.held or ())
@@ -51,13 +51,11 @@ class Shelf:
         entries: dict[str, Entry] = {}
         for definition in sent:
             try:
-                if not isinstance(definition.get(field), str):
-                    raise Unfit(f"it has no {field}")
                 entry = make({k: value for k, value in definition.items() if value is not None})
                 if entry and entries.setdefault(entry.name, entry) is not entry:
                     raise Unfit(f"another has the name {entry.name}")
             except Unfit as reason:
-                self.problems.append(f"{str(definition.get(field))[:100]} is withheld: {reason}")
+                self.problems.append(f"{definition[field][:100]} is withheld: {reason}")
         return entries
 
     def _tool(self, tool: Json) -> Entry | None:
@@ -97,9 +95,12 @@ class Shelf:
         return self.readable("prompt", prompt["name"], public, prompt | {"name": public})
 
     def _resource(self, resource: Json) -> Entry:
-        _check(Resource if "uri" in resource else ResourceTemplate, resource)
-        uri = resource["uri" if "uri" in resource else "uriTemplate"]
-        return self.readable("resource", uri, uri, resource)
+        _check(Resource, resource)
+        return self.readable("resource", resource["uri"], resource["uri"], resource)
+
+    def _template(self, template: Json) -> Entry:
+        _check(ResourceTemplate, template)
+        return self.readable("resource", template["uriTemplate"], template["uriTemplate"], template)
 
     def _settings(self, name: str) -> ToolConfig:
         chosen: Json = {}

@@ -102,3 +102,12 @@ async def test_rules_and_limits_cover_prompts_and_resources(serve, library):
     assert await reader(gateway, "file:///open/x") == "a"
     refused = await gateway.rpc("resources/read", {"uri": "file:///open/x"})
     assert refused["error"]["data"]["toolbooth/error"]["code"] == "rate_limited"
+
+
+async def test_a_template_that_also_has_a_uri_is_still_a_template(serve, library):
+    server = await library("a")
+    both = {"uriTemplate": "note://{id}", "uri": "note://example", "name": "t"}
+    server.methods["resources/templates/list"] = lambda _: {"resourceTemplates": [both]}
+    gateway = await serve({"servers": {"a": server.entry}})
+    assert (await gateway.rpc("resources/templates/list"))["resourceTemplates"] == [both]
+    assert await reader(gateway, "note://7") == "a"
