@@ -115,7 +115,10 @@ def _typed(original: Json) -> Json:
     """Exactly one of `type`, `anyOf` and `$ref` says what the value is."""
     schema = dict(original)
     if len(schema.get("allOf", ())) == 1:
-        schema = schema.pop("allOf")[0] | schema
+        [inner] = schema.pop("allOf")
+        if inner.keys() & schema.keys() & {"properties", "items", "anyOf", "oneOf", "$ref"}:
+            raise NotStrict  # one would hide the other
+        schema = inner | schema
     if "oneOf" in schema and "anyOf" not in schema:
         schema["anyOf"] = schema.pop("oneOf")
     literals = [schema["const"]] if "const" in schema else schema.get("enum", [])

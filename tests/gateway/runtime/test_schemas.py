@@ -41,6 +41,16 @@ CASES = {  # a schema, arguments that fit it, and arguments that do not
         {"a": "s"},
         {"a": 1},
     ),
+    "id": (
+        obj(a={"$ref": "urn:x:it"}) | {"$defs": {"x": TEXT | {"$id": "urn:x:it"}}},
+        {"a": "s"},
+        {"a": 1},
+    ),
+    "closed tuple": (
+        DRAFT_7 | obj(p={"type": "array", "items": [TEXT], "additionalItems": WHOLE}),
+        {"p": ["a", 1]},
+        {"p": ["a", "b"]},
+    ),
     "root": (TREE, {"name": "a", "children": [{"name": "b"}]}, {"name": "a", "children": [{}]}),
     "root reference": ({"$ref": "#/$defs/in", "$defs": {"in": obj(["a"], a=TEXT)}}, {"a": "s"}, {}),
     "outside reference": (obj(["a"], a={"$ref": "https://example.com/a.json"}), {"a": 1}, {}),
@@ -120,6 +130,12 @@ def test_limits_that_strict_mode_lacks_move_into_the_description():
         (obj(a=TEXT) | {"additionalProperties": TEXT}, False, False),
         ({"description": "Anything."}, False, False),
         ({"type": "array"}, False, False),
+        ({"allOf": [obj(x=TEXT)], "description": "Wrapped."}, True, True),
+        ({"allOf": [obj(x=TEXT)], "properties": {"y": TEXT}}, False, False),  # x would be lost
+        ({"$ref": "#/properties/a/$defs/t", "$defs": {"t": TEXT}, "title": "T"}, True, True),
+        ({"enum": [{"x": 1}]}, False, False),
+        ({"enum": ['a "quoted" word']}, True, False),
+        ({"type": "object", "patternProperties": {r"^\p{L}$": TEXT}}, False, False),
     ],
 )
 def test_a_tool_is_strict_only_if_the_model_can_still_say_everything(inner, anthropic, openai):
