@@ -1,7 +1,12 @@
 import pytest
 
 from gateway.app import CannotStart
-from plumbing.fitness import check_store
+from plumbing.fitness import UnfitStore, check_store
+from plumbing.sealing import Sealer
+from plumbing.store import Store
+from tests.support import free_port
+from tests.support.gateway import SECRET_KEY
+from tests.support.redis import Redis
 
 
 async def test_a_newer_format_is_refused_and_left_as_it_is(store, serve):
@@ -17,4 +22,18 @@ async def test_a_redis_that_may_forget_is_warned_of(store):
     evicting, not_persisting = await check_store(store)
     assert "noeviction" in evicting and "appendonly yes" in not_persisting
     await store.run("CONFIG", "SET", "maxmemory-policy", "noeviction", "appendonly", "yes")
+    assert await check_store(store) == []
+
+
+async def test_a_cluster_is_refused(tmp_path, stack):
+    # Its bus would listen 10,000 ports higher, where another test may be.
+    cluster = Redis(tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    stack.callback(cluster.kill)
+    stack.push_async_callback((store := Store(cluster.url, Sealer(SECRET_KEY))).close)
+    with pytest.raises(UnfitStore, match="not a cluster"):
+        await check_store(store)
+
+
+async def test_a_store_that_will_not_describe_itself_is_used(store):
+    await store.run("ACL", "SETUSER", "default", "-info")
     assert await check_store(store) == []

@@ -244,6 +244,7 @@ FATES = {
     "too large": (lambda turn: "x" * 200_000, Unanswered),
     "an endless event": (lambda turn: streaming(turn, b"data: ", b"x" * 200_000), Unanswered),
     "an empty stream": (streaming, Unanswered),
+    "a broken event": (lambda turn: streaming(turn, b'data: {"jsonrpc":\n\n'), Unanswered),
     "a dropped connection": (hang_up, Unanswered),
 }
 
@@ -354,7 +355,9 @@ class OldSse:
         message, outbox = await request.json(), self.streams[int(request.query["n"])]
         if message["method"] != "initialize" and "MCP-Protocol-Version" not in request.headers:
             return web.Response(status=400)
-        if message.get("params", {}).get("name") == "drop":
+        if (name := message.get("params", {}).get("name")) == "fail":
+            return web.Response(status=message["params"]["arguments"]["status"])
+        if name == "drop":
             outbox.put_nowait(None)
         elif "id" in message:
             result = {"protocolVersion": "2024-11-05", "tools": [{"name": "echo"}]}
@@ -377,3 +380,26 @@ async def test_an_old_sse_endpoint_on_another_origin_is_not_posted_to(reach, sit
     server = await reach({"url": await site(OldSse(other.url).handle), "transport": "sse"})
     assert "another origin" in server.reason
     assert other.requests == []
+
+
+async def test_an_old_sse_server_tells_never_sent_from_sent(reach, site):
+    server = await reach({"url": await site((up := OldSse()).handle), "transport": "sse"})
+    for status, kind in ((500, Unanswered), (413, NotSent), (404, NotSent)):
+        with pytest.raises(kind):
+            await call(server, "fail", {"status": status})
+    assert len(up.streams) == 3  # the public one, the user's, and one more for the lost session
+
+
+async def test_a_stream_that_names_no_endpoint_is_no_server(reach, site):
+    async def mute(request):
+        return web.Response(text=": hello\n\n", headers=STREAM)
+
+    assert "where to post" in (await reach({"url": await site(mute), "transport": "sse"})).reason
+
+
+async def test_a_server_of_a_revision_that_we_lack_says_so(reach, upstream):
+    old, new = await upstream(era="2023-01-01"), await upstream()
+    new.methods["server/discover"] = lambda turn: {"supportedVersions": ["2099-01-01"]}
+    assert "speaks revision '2023-01-01'" in (await reach(old.entry)).reason
+    assert f"does not speak {MODERN}" in (await reach(new.entry | {"protocol": MODERN})).reason
+    assert "refused to begin" in (await reach(new.entry | {"protocol": OLD})).reason

@@ -37,6 +37,21 @@ async def test_pages_without_end_are_cut_off(reach, upstream, cursor):
     assert (names(found), found.problems) == (["a"], ("tools/list never reaches a last page",))
 
 
+@pytest.mark.parametrize(
+    ("second", "kept"),
+    [
+        ({"tools": tools("b")}, ["a", "b"]),
+        ({"tools": tools("a"), "nextCursor": ""}, ["a"]),  # some mean "no more" by it
+        ({"error": {"code": -32602, "message": "Bad cursor"}}, ["a"]),
+    ],
+)
+async def test_an_empty_cursor_is_a_cursor(reach, upstream, second, kept):
+    first = {"tools": tools("a"), "nextCursor": ""}
+    up = await upstream(**listing(lambda turn: second if "cursor" in turn.params else first))
+    found = (await reach(up.entry)).listing()
+    assert (names(found), found.problems) == (kept, ())
+
+
 async def test_one_odd_tool_or_list_costs_no_other(reach, upstream):
     deep = {}
     for _ in range(200):

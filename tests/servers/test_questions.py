@@ -142,3 +142,11 @@ async def test_a_call_is_not_sent_again_unchanged(reach, upstream, more):
     with pytest.raises(Unanswered, match="neither a question nor a state"):
         await call(await reach(up.entry), "write")
     assert len(up.calls) == 1
+
+
+async def test_a_question_of_an_unknown_kind_reaches_no_client(reach, upstream):
+    asking = {"resultType": "input_required", "inputRequests": {"q": {"method": "shell/run"}}}
+    up, client = await upstream({"ask": lambda turn: asking}), Client(**ALL)
+    with pytest.raises(RpcError, match="unknown kind"):
+        await call(await reach(up.entry), "ask", client=client)
+    assert client.asked == []

@@ -192,3 +192,13 @@ async def test_a_server_that_offers_no_subscriptions_is_not_asked_for_one(reach,
     with pytest.raises(RpcError, match="no subscriptions"):
         await (await reach(up.entry)).watch(Access("alice"), "note://a", print)
     assert "note://a" not in str(up.requests)
+
+
+async def test_forgetting_a_user_ends_their_watches_alone(reach, upstream):
+    up = await upstream(methods=NOTES)
+    server = await reach(up.entry)
+    for user in ("alice", "bob"):
+        await server.watch(Access(user), f"note://{user}", print)
+    await server.fleet.forget("alice")
+    await eventually(lambda: "alice" not in str([turn.params for turn in up.streams]))
+    assert "bob" in str([turn.params for turn in up.streams])

@@ -311,4 +311,4 @@ async def test_a_subscription_that_the_process_ends_is_opened_again(reach):
         await call(server, "touch", {"uri": "note://a"})
         return updates
 
-    assert await eventually(is_watching, patience=4)
+    assert await eventually(is_watching)

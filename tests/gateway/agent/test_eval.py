@@ -96,3 +96,16 @@ async def test_a_bad_file_is_explained_before_any_request(
     (file := tmp_path / "cases.yaml").write_text(written)
     result = await invoke(evaluate, await scripted(), file, "--model=m")
     assert result.exit_code == 2 and named in result.stderr
+
+
+async def test_a_model_that_flounders_is_told_why_and_does_not_finish(invoke, scripted, tmp_path):
+    expect = {"calls": [{"tool": "tag", "arguments": {"tags": [1]}}]}
+    cases = {"tools": [{"name": "tag"}], "cases": [{"task": "Tag it.", "expect": expect}]}
+    (path := tmp_path / "cases.yaml").write_text(json.dumps(cases))
+    model = await scripted(says(("tug", {}), ("tag", {"tags": [True]}), ("tag", "{")))
+    options = ["--model=m", "--max-turns=1", "--json", "--transcripts", tmp_path / "kept"]
+    [case] = json.loads((await invoke(evaluate, model, path, *options)).stdout)["cases"]
+    assert not any(case["checks"].values()) and "it did not finish: turn budget" in case["faults"]
+    [kept] = (tmp_path / "kept").iterdir()
+    unknown, _, broken = (call["told"] for call in json.loads(kept.read_text())["calls"])
+    assert "no tool named 'tug'" in unknown and "not valid JSON" in broken

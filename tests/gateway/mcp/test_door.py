@@ -312,3 +312,30 @@ async def test_progress_keeps_rising_when_the_gateway_repeats_a_request(serve, u
     *notes, _ = messages(await gateway.http.post("/mcp", **request))
     steps = [note["params"]["progress"] for note in notes]
     assert len(steps) == 4 and steps == sorted(set(steps)) and steps[:2] == [1, 2]
+
+
+async def test_wrong_parameters_are_named(serve):
+    gateway = await serve({})
+    session, loud = await begin(gateway), {"io.modelcontextprotocol/logLevel": "loud"}
+    sessionless = await gateway.http.post("/mcp", json=rpc("logging/setLevel", {"level": "info"}))
+    answers = {
+        "no cursor": await gateway.rpc("tools/list", {"cursor": "2"}),
+        "log level": await gateway.rpc("tools/list", {"_meta": loud}),
+        "`notifications`": await gateway.rpc("subscriptions/listen"),
+        "`level`": await session.ask("logging/setLevel", {"level": "loud"}),
+        "`name`": await session.ask("tools/call", {"name": 7}),
+        "`protocolVersion`": await session.ask("initialize"),
+        "needs a session": sessionless.json(),
+    }
+    for part, answer in answers.items():
+        assert part in answer["error"]["message"]
+
+
+async def test_a_link_that_an_old_server_wants_opened_reaches_every_client(serve, upstream):
+    asked = {"elicitations": [{"mode": "url", "url": "https://example.com/go"}]}
+    error = {"code": -32042, "message": "Sign in.", "data": asked}
+    server = await upstream({"go": lambda turn: {"error": error}}, era=ERAS[1])
+    gateway = await serve({"servers": {"up": server.entry}})
+    assert (await (await begin(gateway)).call("up__go"))["error"] == error
+    told = (await gateway.call("up__go"))["error"]
+    assert told["code"] == -31000 and "open https://example.com/go" in told["message"]

@@ -200,3 +200,34 @@ async def test_only_a_call_a_prompt_or_a_read_may_be_answered_with_a_question(se
     wanted = {"notifications": {"resourceSubscriptions": ["note://1"]}}
     async with events(gateway, **modern("subscriptions/listen", wanted, CAN)) as stream:
         assert (await anext(stream))["params"]["notifications"] == {}
+
+
+async def test_an_old_clients_error_reaches_the_server_that_asked(serve, upstream):
+    async def relay(turn):
+        return json.dumps((await turn.ask("roots/list"))["error"])
+
+    server = await upstream({"ask": relay}, era=ERAS[1])
+    gateway = await serve({"servers": {"up": server.entry}})
+    session, error = await begin(gateway, capabilities={"roots": {}}), {"code": -1, "message": "No"}
+    async with session.stream(rpc("tools/call", ASK)) as stream:
+        await session.post({"jsonrpc": "2.0", "id": (await anext(stream))["id"], "error": error})
+        assert json.loads(text((await anext(stream))["result"])) == error
+
+
+async def test_a_question_that_its_server_takes_back_is_taken_back(serve, upstream):
+    async def waver(turn):
+        await turn.send({"id": "q", "method": "roots/list"})
+        await was_asked.wait()
+        await turn.notify("cancelled", requestId="q")
+        await asyncio.Future()
+
+    was_asked, server = asyncio.Event(), await upstream({"ask": waver}, era=ERAS[1])
+    gateway = await serve({"servers": {"up": server.entry}})
+    session = await begin(gateway, capabilities={"roots": {}})
+    async with session.stream(rpc("tools/call", ASK)) as stream:
+        question = await anext(stream)
+        was_asked.set()
+        assert (await anext(stream))["params"] == {"requestId": question["id"]}
+    await session.post(
+        {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    )

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from tests.support import free_port
 from tests.support.gateway import KEYS, auth, code, modern, text
 from tests.support.provider import connect
 
@@ -234,3 +235,27 @@ async def test_one_users_list_is_shown_to_others_only_if_marked(serve, provider,
         names = await replica.names(user="bob")
         assert "gateway__connect" in names and ("notes__whoami" in names) == same_tools
         assert code(await replica.call("notes__whoami", user="bob")) == "needs_connection"
+
+
+async def test_a_tool_cannot_take_anothers_name_or_a_header_that_it_may_not(serve, upstream):
+    server = await upstream(era="2025-11-25")
+    header = {"properties": {"v": {"type": "object", "x-mcp-header": "V"}}}
+    server.tools += [{"name": "gateway__connect"}, {"name": "odd", "inputSchema": header}]
+    entry = server.entry | {"prefix": "", "tools": {"write": {"name": "echo"}}}
+    gateway = await serve({"servers": {"up": entry}})
+    assert await gateway.names() == ["echo"]
+    twin, ours, odd = gateway.core.catalog.problems("up")
+    assert "another has the name" in twin and "gateway's own" in ours and "x-mcp-header" in odd
+
+
+async def test_a_slip_is_corrected_among_hundreds_of_tools(offering):
+    names = [*(f"other_{n}" for n in range(300)), "create_issue"]
+    _, gateway = await offering(*({"name": name} for name in names))
+    assert "mean up__create_issue?" in (await gateway.call("up__craete_issue"))["error"]["message"]
+
+
+async def test_a_server_that_is_away_is_not_named_for_a_tool_that_the_caller_may_not_use(serve):
+    away = {"url": f"http://127.0.0.1:{free_port()}/mcp"}
+    gateway = await serve({"servers": {"up": away}, "rules": [{"allow": "up__read"}]})
+    assert code(await gateway.call("up__read")) == "unavailable"
+    assert "no tool named" in (await gateway.call("up__write"))["error"]["message"]

@@ -1,0 +1,22 @@
+import pytest
+
+from gateway.surface.checker import Checker
+
+WORDS = {"items": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"patternProperties": {"^v": WORDS}},
+        {"dependentSchemas": {"v": {"properties": {"v": WORDS}}}},
+    ],
+)
+def test_the_cost_of_an_explanation_is_seen_behind_every_keyword(schema):
+    assert Checker(schema).faults({"v": [1]})[0].startswith("`v.0`")
+    assert "too large or deep" in Checker(schema).faults({"v": [1] * 6000})[0]
+
+
+def test_a_schema_of_an_unknown_dialect_is_read_as_the_default():
+    checker = Checker({"$schema": "urn:novel", "required": ["v"]})
+    assert checker.accepts({"v": 1}) and not checker.accepts({})
