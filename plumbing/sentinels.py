@@ -1,17 +1,25 @@
-"""Finding Redis's primary through its sentinels."""
+"""Finding Redis's primary through its sentinels, and the replicas that may take its place."""
 
 import asyncio
 import re
-from typing import Any, Self
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 from pydantic import SecretStr, model_validator
-from redis.asyncio import ConnectionPool, Redis, Sentinel
+from redis.asyncio import Redis, Sentinel
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.sentinel import MasterNotFoundError
+from redis.exceptions import RedisError
 
 from plumbing.config import Section, Strings
 
 _PATIENCE = 0.5  # seconds, with each sentinel
+_PAUSE = 0.25  # seconds between two rounds of questions
+_GONE = {"s_down", "disconnected"}
 _PLACE = re.compile(r"[^/\s]+:[0-9]{1,5}")
+
+Address = tuple[str, int]
 
 
 class Sentinels(Section):
@@ -31,6 +39,8 @@ class Sentinels(Section):
     """Use TLS, to Redis and to the sentinels."""
     ca_file: str | None = None
     """The authority that signed their certificates. Default: the system's."""
+    wait_for_replicas: bool = True
+    """Act on a write only once every replica that is up and in sync has it."""
 
     @model_validator(mode="after")
     def _are_places(self) -> Self:
@@ -38,40 +48,88 @@ class Sentinels(Section):
             raise ValueError("write each sentinel as host:port, like sentinel-1:26379")
         return self
 
-    def pool(self, options: dict[str, Any]) -> ConnectionPool:
-        """Each of its connections asks where the primary is, whenever it connects."""
-        if self.tls:
-            options = options | {"ssl": True, "ssl_ca_certs": self.ca_file}
-        places = [entry.rpartition(":") for entry in self.sentinels]
-        council = _Council(
-            [(host.strip("[]"), int(port)) for host, _, port in places],
-            sentinel_kwargs=options | {"password": _plain(self.sentinel_password)},
-        )
-        options = options | {"username": self.username, "password": _plain(self.password)}
-        primary = council.master_for(self.master, db=self.db, **options)
-        pool: ConnectionPool = primary.connection_pool
-        return pool
+
+class _Opinion(NamedTuple):
+    epoch: int
+    primary: Address
+    replicas: int  # that are up and in sync
+    is_deposing: bool  # it is about to promote one of them
 
 
-class _Council(Sentinel):
+class Council(Sentinel):
     """The library believes the first sentinel that answers, even one that missed a failover."""
 
-    async def discover_master(self, service_name: str) -> tuple[str, int]:
+    def __init__(self, config: Sentinels, options: dict[str, Any]) -> None:
+        if config.tls:
+            options = options | {"ssl": True, "ssl_ca_certs": config.ca_file}
+        places = [entry.rpartition(":") for entry in config.sentinels]
+        super().__init__(
+            [(host.strip("[]"), int(port)) for host, _, port in places],
+            sentinel_kwargs=options | {"password": _plain(config.sentinel_password)},
+        )
+        options = options | {"username": config.username, "password": _plain(config.password)}
+        # Each of its connections asks where the primary is, whenever it connects.
+        self.pool = self.master_for(config.master, db=config.db, **options).connection_pool
+        self._waits = config.wait_for_replicas
+        self._replicas: dict[Address, int] = {}
+
+    def copies_needed(self, connection: Any) -> int:
+        """How many replicas must have what is written over this connection."""
+        return self._replicas[connection.host, connection.port] if self._waits else 0
+
+    async def follow(self, connections: Iterable[AbstractConnection]) -> None:
+        """Close those to a deposed primary, which takes writes for some seconds more."""
+        try:
+            while True:
+                await asyncio.sleep(_PAUSE)
+                with suppress(RedisError, OSError):
+                    await self.pool.get_master_address()
+                    for each in list(connections):
+                        if each.is_connected and not self.pool.owns_connection(each):
+                            await each.disconnect(nowait=True)
+        finally:
+            await self.aclose()
+
+    async def discover_master(self, service_name: str) -> Address:
         asked = [_opinion(sentinel, service_name) for sentinel in self.sentinels]
         replies = await asyncio.gather(*asked, return_exceptions=True)
-        if opinions := [reply for reply in replies if isinstance(reply, tuple)]:
-            return max(opinions)[1:]
-        cause = str(replies[0]) or "no answer in time"
-        raise MasterNotFoundError(f"No sentinel knows the primary {service_name!r}: {cause}")
+        opinions = [reply for reply in replies if isinstance(reply, _Opinion)]
+        if not opinions:
+            cause = str(replies[0]) or "no answer in time"
+            raise MasterNotFoundError(f"No sentinel knows the primary {service_name!r}: {cause}")
+        _, primary, replicas, _ = max(opinions)
+        # A replica also seems to be gone as it is promoted, or from the small side of a partition.
+        if any(each.is_deposing for each in opinions) or 2 * len(opinions) <= len(replies):
+            replicas = max(replicas, self._replicas.get(primary, 0))
+        self._replicas[primary] = replicas
+        return primary
 
 
-async def _opinion(sentinel: Redis, name: str) -> tuple[int, str, int]:
-    """Its epoch, and the address, which changes at promotion, well before the failover ends."""
-    async with asyncio.timeout(_PATIENCE), sentinel.pipeline(transaction=False) as both:
-        both.execute_command("SENTINEL", "MASTER", name)
-        both.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
-        facts, (host, port) = await both.execute()
-    return int(facts[facts.index(b"config-epoch") + 1]), host.decode(), int(port)
+async def _opinion(sentinel: Redis, name: str) -> _Opinion:
+    async with asyncio.timeout(_PATIENCE), sentinel.pipeline(transaction=False) as questions:
+        for question in ("MASTER", "REPLICAS", "GET-MASTER-ADDR-BY-NAME"):
+            questions.execute_command("SENTINEL", question, name)
+        master, replicas, (host, port) = await questions.execute()
+    # The last answer changes at a promotion. The other two change when the failover has ended.
+    primary, watched = (host.decode(), int(port)), _facts(master)
+    in_sync = {
+        each["runid"]  # one may be known under two addresses
+        for each in map(_facts, replicas)
+        if each["master-link-status"] == "ok"
+        and _GONE.isdisjoint(each["flags"].split(","))
+        and _address(each) != primary
+    }
+    is_deposing = "failover_in_progress" in watched["flags"] and _address(watched) == primary
+    return _Opinion(int(watched["config-epoch"]), primary, len(in_sync), is_deposing)
+
+
+def _facts(flat: list[bytes]) -> dict[str, str]:
+    words = [word.decode() for word in flat]
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def _address(facts: dict[str, str]) -> Address:
+    return facts["ip"], int(facts["port"])
 
 
 def _plain(secret: SecretStr | None) -> str | None:

@@ -2,6 +2,7 @@
 
 - Commands made in one tick of the event loop travel as one pipeline, in the order made.
 - A command is never sent twice. One that gets no answer in time raises StoreDown, and may have run.
+- Under sentinels, a pipeline is answered only once the replicas have what it wrote.
 - A secret is stored as a plain string, sealed for its own key's name, so rotation can find it.
 """
 
@@ -15,13 +16,14 @@ from typing import Any
 from weakref import WeakSet
 
 import hiredis
-from redis.asyncio import ConnectionPool, SentinelConnectionPool
+from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from plumbing.sealing import Sealer
+from plumbing.sentinels import Council
 from plumbing.sentinels import Sentinels as Sentinels
 
 FORMAT = "1"  # of all that we store
@@ -29,7 +31,9 @@ PREFIX = f"toolbooth:{FORMAT}:"
 PATIENCE = 2.0  # seconds
 _STEPS = 10
 _LINGER = 0.005  # seconds
-_ASK_SENTINELS = 0.25  # seconds between two questions about where the primary is
+_COPYING = 1000  # milliseconds that replicas may take
+# The client's own retries would resend a command whose reply was lost.
+_OPTIONS: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "socket_timeout": None}
 
 Word = str | bytes | int | float
 Reply = asyncio.Future[Any]
@@ -58,7 +62,13 @@ def key(*parts: str) -> str:
 class Store:
     def __init__(self, address: str | Sentinels, sealer: Sealer) -> None:
         self.sealer = sealer
-        self._pool, self._loop = _pool(address), asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
+        self._council: Council | None = None
+        if isinstance(address, str):
+            self._pool = ConnectionPool.from_url(address, **_OPTIONS)
+        else:
+            self._council = Council(address, _OPTIONS)
+            self._pool = self._council.pool
         self._waiting: list[tuple[bytes, Reply]] = []
         self._sender: asyncio.Task[None] | None = None
         self._follower: asyncio.Task[None] | None = None
@@ -128,19 +138,6 @@ class Store:
         if self._waiting and self._sender is None:
             self._sender = self._loop.create_task(self._send_all())
 
-    async def _follow(self, pool: SentinelConnectionPool) -> None:
-        """A deposed primary takes writes for some seconds more, and then forgets them."""
-        try:
-            while True:
-                await asyncio.sleep(_ASK_SENTINELS)
-                with suppress(RedisError, OSError):
-                    await pool.get_master_address()  # type: ignore[no-untyped-call]
-                    for each in list(self._connections):
-                        if each.is_connected and not pool.owns_connection(each):  # type: ignore[arg-type]
-                            await each.disconnect(nowait=True)
-        finally:
-            await pool.sentinel_manager.aclose()
-
     async def _send_all(self) -> None:
         try:
             while self._waiting:
@@ -188,23 +185,45 @@ class Store:
         if connection.is_connected and await _was_closed(connection):
             await connection.disconnect(nowait=True)
         if not connection.is_connected:
-            if not self._follower and isinstance(self._pool, SentinelConnectionPool):
-                self._follower = asyncio.create_task(self._follow(self._pool))
-            await connection.connect()  # type: ignore[no-untyped-call]
-        packed = b"".join([command for command, _ in batch])
-        await connection.send_packed_command(packed, check_health=False)
-        for _, reply in batch:
-            try:
-                answer = await connection.read_response()
-            except NoScriptError as error:
-                _fail(reply, error)
-            except ResponseError as error:
-                if "read only" in str(error).lower():
-                    raise  # a former primary: connect again to find the new one
-                _fail(reply, StoreDown(f"Redis refused a command: {error}"))
-            else:
-                if not reply.done():
-                    reply.set_result(answer)
+            await self._connect()
+        answers = await self._exchange([command for command, _ in batch])
+        for (_, reply), answer in zip(batch, answers, strict=True):
+            if isinstance(answer, Exception):
+                _fail(reply, answer)
+            elif not reply.done():
+                reply.set_result(answer)
+
+    async def _connect(self) -> None:
+        if self._council and not self._follower:
+            self._follower = asyncio.create_task(self._council.follow(self._connections))
+        await self._connection.connect()  # type: ignore[no-untyped-call]
+        if self._council:  # no real command runs until it is a primary whose replicas keep up
+            await self._exchange([_pack(("SET", key("probe"), 1, "EX", 1))])
+
+    async def _exchange(self, commands: list[bytes]) -> list[Any]:
+        connection, copies = self._connection, self._copies_needed()
+        wait = [_pack(("WAIT", copies, _COPYING))] if copies else []
+        await connection.send_packed_command(b"".join(commands + wait), check_health=False)
+        answers = [await _answer(connection) for _ in commands]
+        # One may have gone down during the wait, and then it cannot be promoted.
+        if wait and await connection.read_response() < min(copies, self._copies_needed()):
+            raise StoreDown("a replica of Redis does not confirm writes (`wait_for_replicas`)")
+        return answers
+
+    def _copies_needed(self) -> int:
+        return self._council.copies_needed(self._connection) if self._council else 0
+
+
+async def _answer(connection: AbstractConnection) -> Any:
+    """The reply to one command, or the error that is its own."""
+    try:
+        return await connection.read_response()
+    except NoScriptError as error:
+        return error
+    except ResponseError as error:
+        if "read only" in str(error).lower():
+            raise  # a former primary: connect again to find the new one
+        return StoreDown(f"Redis refused a command: {error}")
 
 
 def _packed(command: tuple[Word, ...]) -> bytes:
@@ -231,15 +250,3 @@ def _fail(reply: Reply, error: Exception) -> None:
     if not reply.done():
         reply.set_exception(error)
         reply.exception()  # nobody has to be waiting for it
-
-
-def _pool(address: str | Sentinels) -> ConnectionPool:
-    # The client's own retries would resend a command whose reply was lost.
-    options: dict[str, Any] = {
-        "retry": Retry(NoBackoff(), 0),
-        "protocol": 2,
-        "socket_timeout": None,
-    }
-    if isinstance(address, str):
-        return ConnectionPool.from_url(address, **options)
-    return address.pool(options)

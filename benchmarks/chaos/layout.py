@@ -135,29 +135,30 @@ class Watched:
 
     async def crash(self):
         """Kill the primary, and give it back, still dead, once the other has taken over."""
-        old = await self._ready_to_fail_over()
-        await self._patience(1000)
+        old = await self.ready_to_fail_over()
+        await self.patience(1000)
         await old.kill()
         await self._replaced(old)
-        await self._patience(60000)
+        await self.patience(60000)
         return old
 
     async def switch(self, pause=0):
         """Fail over from a primary that still answers. For `pause` seconds it takes no writes."""
-        old = await self._ready_to_fail_over()
+        old = await self.ready_to_fail_over()
         if pause:
             await self.ask(old, "CLIENT", "PAUSE", int(pause * 1000), "WRITE")
         await eventually(lambda: self._tries(self.sentinels[0], "SENTINEL", "FAILOVER", "main"))
         await self._replaced(old)
         return old
 
-    async def _ready_to_fail_over(self):
+    async def ready_to_fail_over(self):
         async def all_know(node):
             for sentinel in self.sentinels:
                 others = await self.ask(sentinel, "SENTINEL", "SENTINELS", "main")
                 copies = await self.ask(sentinel, "SENTINEL", "REPLICAS", "main")
                 known = [dict(zip(copy[::2], copy[1::2], strict=True)) for copy in copies]
-                sound = [int(each[b"port"]) for each in known if each[b"flags"] == b"slave"]
+                linked = [each for each in known if each[b"master-link-status"] == b"ok"]
+                sound = [int(each[b"port"]) for each in linked if each[b"flags"] == b"slave"]
                 if sound != [node.port] or len(others) + 1 < len(self.sentinels):
                     return False
             return await self._is_copy(node)
@@ -180,7 +181,7 @@ class Watched:
         with suppress(RedisError):
             return await self.ask(node, *command)
 
-    async def _patience(self, ms):
+    async def patience(self, ms):
         for each in self.sentinels:
             await self.ask(each, "SENTINEL", "SET", "main", "down-after-milliseconds", ms)
 

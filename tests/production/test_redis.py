@@ -4,6 +4,8 @@ import asyncio
 import shutil
 import signal
 import time
+from contextlib import suppress
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +16,7 @@ from plumbing import fitness
 from plumbing.bus import Bus
 from plumbing.sealing import Sealer
 from plumbing.store import Sentinels, Store, StoreDown
-from tests.support import eventually, missing
+from tests.support import eventually, free_port, missing
 from tests.support.gateway import KEYS, SECRET_KEY, auth, code, modern, start, text
 from tests.support.provider import RETURN_URL, connect
 from tests.support.redis import Redis
@@ -76,6 +78,62 @@ async def test_a_sentinel_that_is_frozen_or_behind_misleads_nobody(watched, stac
     everyone = behind.entry["sentinels"] + ours.entry["sentinels"]
     store = open_store(stack, Sentinels(**ours.entry | {"sentinels": everyone}))
     assert await eventually(lambda: port_of(store)) == ours.nodes[1].port
+
+
+async def test_what_a_deposed_primary_confirmed_is_on_its_successor(watched, stack):
+    group = await watched()
+    store, confirmed = open_store(stack, Sentinels(**group.entry)), []
+    await group.ready_to_fail_over()
+
+    async def write():
+        for number in count():
+            with suppress(StoreDown):
+                await store.run("SADD", "numbers", number)
+                confirmed.append(number)
+
+    writer = asyncio.create_task(write())
+    stack.callback(writer.cancel)
+    await eventually(lambda: confirmed)
+    await group.switch()
+    new = await group.primary()
+
+    async def has_moved():
+        return await port_of(store) == new.port
+
+    await eventually(has_moved)
+    writer.cancel()
+    assert set(confirmed) - set(map(int, await group.ask(new, "SMEMBERS", "numbers"))) == set()
+
+
+async def test_a_stalled_replica_stops_writes_until_it_is_known_to_be_down(watched, stack):
+    group = await watched()
+    await group.ready_to_fail_over()
+    store = open_store(stack, Sentinels(**group.entry))
+    hasty = open_store(stack, Sentinels(**group.entry, wait_for_replicas=False))
+    assert await store.run("INCR", "n") == 1
+
+    group.nodes[1].process.send_signal(signal.SIGSTOP)
+    for _ in range(2):
+        with pytest.raises(StoreDown, match="wait_for_replicas"):
+            await store.run("INCR", "n")
+    assert await hasty.run("INCR", "n") == 3  # the first of those ran, and the second was held back
+
+    await group.patience(1000)
+    assert await eventually(lambda: port_of(store)) == group.nodes[0].port
+
+
+async def test_a_minority_of_sentinels_cannot_write_a_replica_off(watched, stack):
+    group = await watched()
+    await group.ready_to_fail_over()
+    beyond_reach = [f"127.0.0.1:{free_port()}"]
+    entry = group.entry | {"sentinels": group.entry["sentinels"] + beyond_reach}
+    cut_off, whole = (open_store(stack, Sentinels(**each)) for each in (entry, group.entry))
+    await cut_off.run("INCR", "n")
+
+    await group.nodes[1].kill()
+    await eventually(lambda: port_of(whole))
+    with pytest.raises(StoreDown, match="wait_for_replicas"):
+        await cut_off.run("INCR", "n")
 
 
 async def test_a_password_and_a_certificate_are_both_checked(watched, stack, tmp_path, monkeypatch):
