@@ -15,11 +15,8 @@ from benchmarks.chaos.layout import NGINX
 from benchmarks.chaos.run import FAILOVERS, FAULTS, Run
 from tests.support.redis import redis_program
 
-# Replication is asynchronous, so a failover may lose writes. These hold even then.
-ALWAYS = (verdict.wrong_credentials, verdict.wrong_results)
 
-
-def report(title, run, seen, promised):
+def report(title, run, seen):
     """Gives the names of the promises that were broken."""
     outcomes, broken = seen.tally.outcomes, []
     facts = {
@@ -34,7 +31,7 @@ def report(title, run, seen, promised):
     for name, check in verdict.CHECKS.items():
         breaches = check(seen)
         facts[name] = f"{len(breaches)} {' '.join(breaches[:3])}"
-        broken += [f"{title}: {name}"] * bool(breaches and check in promised)
+        broken += [f"{title}: {name}"] * bool(breaches)
     print(
         f"\n{title}", *(f"  {name:38}{fact}" for name, fact in facts.items()), sep="\n", flush=True
     )
@@ -48,7 +45,7 @@ async def chaos(run, calls, failovers, limit):
         watching = asyncio.create_task(run.watch_memory())
         seen = await run.phase("faults", FAULTS, calls, measure=5 * run.pause)
         watching.cancel()
-        broken = report("Faults", run, seen, verdict.CHECKS.values())
+        broken = report("Faults", run, seen)
         early, late = (size / 2**20 for size in verdict.memory_levels(run.memory))
         print(f"  {'memory of the replica that lived':38}{early:.1f} MiB, later {late:.1f} MiB")
         broken += ["Faults: memory grew"] * (not verdict.is_level(run.memory))
@@ -62,7 +59,7 @@ async def chaos(run, calls, failovers, limit):
 
         for failover in failovers:
             seen = await run.phase(failover.__name__, [failover])
-            broken += report("Failover, as measured", run, seen, ALWAYS)
+            broken += report("Failover", run, seen)
 
         had, left = await run.leftovers()
         print(f"\nProcesses left over: {len(left)} of the {len(had)} seen under the replicas")
@@ -76,7 +73,7 @@ async def chaos(run, calls, failovers, limit):
 @click.option("--users", default=200, type=click.IntRange(1))
 @click.option("--seed", default=1, help="Fixes the order of faults and each user's choices.")
 @click.option("--pause", default=3.0, help="Seconds between faults, on average.")
-@click.option("--failovers", default=3, type=click.IntRange(0, 3), help="How many kinds to try.")
+@click.option("--failovers", default=2, type=click.IntRange(0, 2), help="How many kinds to try.")
 @click.option("--limit", default=1200, help="Seconds after which the run gives up.")
 @click.option("--keep", type=click.Path(path_type=Path), help="A new folder for logs and ledgers.")
 def main(calls, users, seed, pause, failovers, limit, keep):
@@ -88,7 +85,7 @@ def main(calls, users, seed, pause, failovers, limit, keep):
     with tempfile.TemporaryDirectory(prefix="toolbooth-chaos-") as scratch:
         run = Run((keep or Path(scratch)).absolute(), users, seed, pause)
         broken = uvloop.run(chaos(run, calls, FAILOVERS[:failovers], limit))
-    print("BROKEN: " + "; ".join(broken) if broken else "Outside the failovers, all held.")
+    print("BROKEN: " + "; ".join(broken) if broken else "All held.")
     sys.exit(bool(broken))
 
 

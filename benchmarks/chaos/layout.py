@@ -142,11 +142,9 @@ class Watched:
         await self.patience(60000)
         return old
 
-    async def switch(self, pause=0):
-        """Fail over from a primary that still answers. For `pause` seconds it takes no writes."""
+    async def switch(self):
+        """Fail over from a primary that still answers."""
         old = await self.ready_to_fail_over()
-        if pause:
-            await self.ask(old, "CLIENT", "PAUSE", int(pause * 1000), "WRITE")
         await eventually(lambda: self._tries(self.sentinels[0], "SENTINEL", "FAILOVER", "main"))
         await self._replaced(old)
         return old

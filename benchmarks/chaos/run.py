@@ -139,9 +139,6 @@ class Run:
     async def primary_killed(self):
         await (await self.redis.crash()).start()
 
-    async def primary_paused_and_replaced(self):
-        await self.redis.switch(pause=10)
-
     async def primary_replaced_as_it_ran(self):
         await self.redis.switch()
         await asyncio.sleep(2)  # until every replica has heard
@@ -242,4 +239,4 @@ FAULTS = [
     Run.child_server_killed,
     Run.tokens_ended_early,
 ]
-FAILOVERS = [Run.primary_killed, Run.primary_paused_and_replaced, Run.primary_replaced_as_it_ran]
+FAILOVERS = [Run.primary_killed, Run.primary_replaced_as_it_ran]

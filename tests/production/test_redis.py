@@ -122,18 +122,31 @@ async def test_a_stalled_replica_stops_writes_until_it_is_known_to_be_down(watch
     assert await eventually(lambda: port_of(store)) == group.nodes[0].port
 
 
-async def test_a_minority_of_sentinels_cannot_write_a_replica_off(watched, stack):
+@pytest.mark.parametrize("doubt", [None, "no majority of sentinels", "it is being promoted"])
+async def test_a_replica_that_has_gone_is_waited_for_only_in_doubt(watched, stack, doubt):
     group = await watched()
     await group.ready_to_fail_over()
-    beyond_reach = [f"127.0.0.1:{free_port()}"]
-    entry = group.entry | {"sentinels": group.entry["sentinels"] + beyond_reach}
-    cut_off, whole = (open_store(stack, Sentinels(**each)) for each in (entry, group.entry))
-    await cut_off.run("INCR", "n")
+    (sentinel,), replica, entry = group.sentinels, group.nodes[1], dict(group.entry)
+    if doubt == "no majority of sentinels":
+        entry["sentinels"] = [*entry["sentinels"], f"127.0.0.1:{free_port()}"]
+    store = open_store(stack, Sentinels(**entry))
+    await store.run("INCR", "n")
 
-    await group.nodes[1].kill()
-    await eventually(lambda: port_of(whole))
-    with pytest.raises(StoreDown, match="wait_for_replicas"):
-        await cut_off.run("INCR", "n")
+    async def is_seen_as(flag):
+        return flag in str(await group.ask(sentinel, "SENTINEL", "REPLICAS", "main"))
+
+    if doubt == "it is being promoted":  # and it never will be, so the failover stays under way
+        await group.ask(replica, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+        await group.ask(sentinel, "SENTINEL", "SET", "main", "failover-timeout", 600_000)
+        await group.ask(sentinel, "SENTINEL", "FAILOVER", "main")
+        await eventually(lambda: is_seen_as("promoted"))
+    await replica.kill()
+    await eventually(lambda: is_seen_as("disconnected"))
+    if doubt:
+        with pytest.raises(StoreDown, match="wait_for_replicas"):
+            await store.run("INCR", "n")
+    else:
+        assert await eventually(lambda: port_of(store)) == group.nodes[0].port
 
 
 async def test_a_password_and_a_certificate_are_both_checked(watched, stack, tmp_path, monkeypatch):
