@@ -26,6 +26,13 @@ class Screen:
     def clean_error(self, error: RpcError) -> RpcError:
         return RpcError(**self.clean(error.as_json()))
 
+    def cause(self, failure: Exception) -> str:
+        """A blocked text must not change what the model is told of the call's fate."""
+        try:
+            return str(self.clean(str(failure)))
+        except Refused:
+            return "the cause may not be shown"
+
     def notify(self, method: str, params: Json) -> None:
         with suppress(Refused):
             self._listener.notify(method, self.clean(params))

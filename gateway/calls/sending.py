@@ -72,7 +72,7 @@ class Sending:
                 result = await server.request(request)
             except Declined as no:
                 outcome.fate = "done" if no.answered else "not_sent"
-                raise Refused(no.code, screen.clean(str(no))) from None
+                raise Refused(no.code, screen.cause(no)) from None
             except RpcError as error:
                 raise screen.clean_error(error) from None
             except (NotSent, Unanswered) as error:
@@ -93,7 +93,7 @@ class Sending:
             passing = not isinstance(failure, Unauthorized | Throttled) and server.status != "down"
             safe = not sent or (entry.target.read_only and not screen.was_asked)
             if not (passing and safe and pauses and time.monotonic() - started < _RETRY_WITHIN):
-                raise await self._refusal(call, entry, failure, sent, screen.clean(str(failure)))
+                raise await self._refusal(call, entry, failure, sent, screen.cause(failure))
             await asyncio.sleep(pauses.pop(0))
 
     async def _refusal(

@@ -115,6 +115,14 @@ async def test_a_read_is_tried_again_and_a_write_is_not(serve, upstream):
     assert [name for name, _ in server.calls] == ["echo", "echo", "write"]
 
 
+async def test_a_blocked_cause_does_not_hide_that_a_writes_fate_is_unknown(serve, upstream):
+    server = await upstream({"write": lambda turn: web.Response(status=502)})
+    redact = [{"pattern": "502", "action": "block", "where": ["results"]}]
+    gateway = await serve({"servers": {"up": server.entry}, "redact": redact})
+    result = await gateway.call("up__write")
+    assert code(result) == "outcome_unknown" and "502" not in text(result)
+
+
 async def test_silence_past_a_tools_timeout_ends_the_call(serve, upstream):
     server = await upstream({"write": lambda turn: asyncio.Future()})
     gateway = await serve({"servers": {"up": server.entry | {"tools": {"w*": {"timeout": 0.3}}}}})
