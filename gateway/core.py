@@ -100,7 +100,7 @@ class Gateway:
             self.admission,
             Sending(self.fleet, self.accounts, self.admission),
             OwnTools(self.catalog, self.accounts, self.overflow, self.search),
-            Asking(self.accounts, self.approvals),
+            Asking(self.accounts, self.approvals, self.audit),
             self.audit,
             self.metrics,
             self._tracing,

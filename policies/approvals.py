@@ -135,11 +135,12 @@ class Approvals:
         after = await self._read([id])
         return await self._show(after[0], decider) if after else shown | {"status": "used"}
 
-    async def decide_in_client(self, id: str, person: Person, approve: bool) -> None:
+    async def decide_in_client(self, id: str, person: Person, approve: bool) -> bool:
         """Take the caller's answer to an elicitation. It counts only where the rule allows it."""
         for stored in await self._read([id]):
             if stored.held.in_client and stored.held.user == person.id:
-                await self._take(stored, [0], person.id, approve, "client")
+                return await self._take(stored, [0], person.id, approve, "client")
+        return False
 
     async def end_user(self, user_id: str) -> None:
         ids = await self._store.run("ZRANGE", _indexes(user_id)["user_all"], 0, -1)

@@ -73,7 +73,8 @@ class Held:
 
     def _bar(self, decider: Decider, seat: int) -> str | None:
         is_caller = decider.id == self.user
-        if decider.toolset is not None or decider.proof == "anonymous":
+        # A client's token was granted on a page that spoke of tools alone.
+        if decider.toolset is not None or decider.proof in ("anonymous", "token"):
             return "This credential is for calling tools, and cannot decide on approvals."
         if decider.app is not None:
             if not decider.approves or (decider.app, decider.tenant) != (self.app, self.tenant):

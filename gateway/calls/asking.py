@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from gateway.calls.accounts import Accounts
+from gateway.calls.audit import Audit
 from gateway.calls.call import Call, Outcome
 from plumbing.codec import Json, encode
 from policies.approvals import Approvals
@@ -19,6 +20,7 @@ _TIME_TO_CONNECT = 40  # seconds; clients give up on a call after 60
 class Asking:
     accounts: Accounts
     approvals: Approvals
+    audit: Audit
 
     async def resolves(self, call: Call, outcome: Outcome, refusal: Refused) -> bool:
         """Whether the call is now worth a second try."""
@@ -57,7 +59,9 @@ class Asking:
             return False
         content = answer.get("content") if answer["action"] == "accept" else None
         approved = isinstance(content, dict) and content.get("approve") is True
-        await self.approvals.decide_in_client(approval, call.caller, approved)
+        if await self.approvals.decide_in_client(approval, call.caller, approved):
+            action = "approval.approve" if approved else "approval.deny"
+            await self.audit.change(call.caller, action, approval, call=call.id, tool=call.name)
         return True
 
 

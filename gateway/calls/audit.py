@@ -48,10 +48,10 @@ class Audit(Records):
     def record(self, call: Call, outcome: Outcome, seconds: float) -> None:
         record = outcome.described or self._describe(call, outcome)
         record["outcome"], record["duration_ms"] = outcome.word, round(seconds * 1000, 2)
-        if outcome.refusal and "url" not in outcome.refusal.details:
-            record["message"] = outcome.refusal.message
-        elif outcome.error:
-            record["message"] = outcome.error.message[:500]
+        if message := self._message(outcome):
+            record["message"] = self._redactor.for_audit(message[:2000])[:1000]
+        if outcome.refusal and "approval" in outcome.refusal.details:
+            record["approval"] = outcome.refusal.details["approval"]
         if outcome.labels:
             record["labels"] = sorted(outcome.labels)
         if self._config.results and not outcome.refusal:
@@ -111,6 +111,13 @@ class Audit(Records):
         if self._config.model_text and call.model_text:
             further["model_text"] = self._kept(call.model_text)
         return record | {name: value for name, value in further.items() if value is not None}
+
+    def _message(self, outcome: Outcome) -> str | None:
+        if outcome.refusal:  # a link to connect an account is for its user alone
+            return None if "url" in outcome.refusal.details else outcome.refusal.message
+        if outcome.error and not self._config.arguments:  # its text often quotes them
+            return f"The server answered with error {outcome.error.code}."
+        return outcome.error.message if outcome.error else None
 
     def _kept(self, value: Any) -> Any:
         return self._redactor.for_audit(value, self._config.field_size)

@@ -12,7 +12,7 @@ from mcp_types import ElicitResult
 from credentials.caller import Caller
 from policies import approvals, webhook
 from policies.approvers import Held
-from tests.support import eventually
+from tests.support import eventually, free_port
 from tests.support.gateway import ERAS, USERS, auth, code, text
 from tests.support.process import toolbooth
 
@@ -218,6 +218,7 @@ FAY = Caller("fay", "fay", via="k2")
         ((("fay",),), FAY, True),
         ((("fay",),), replace(FAY, toolset="triage"), False),
         ((("fay",),), replace(FAY, proof="anonymous"), False),
+        ((("fay",),), replace(FAY, proof="token"), False),
         ((("fay",),), replace(FAY, id="app//fay", app="app", approves=True), False),
     ],
 )
@@ -256,6 +257,27 @@ async def test_the_caller_is_asked_only_where_the_rule_says_in_client(
     assert code({"_meta": result.meta}) == refusal
     assert len(server.calls) == (refusal is None)
     assert ['"amount": 120' in message for message in asked] == [True] * len(terms)
+    decisions = [(each["user"], each["action"]) for each in await gateway.core.audit.changes()]
+    assert decisions == [("alice", "approval.approve" if yes else "approval.deny")] * len(terms)
+
+
+async def test_a_question_that_is_put_aside_decides_nothing(guarded):
+    gateway, server = await guarded(holding({"in_client": True}))
+
+    async def answer(context, params):
+        return ElicitResult(action="cancel")
+
+    async with gateway.client(elicitation_callback=answer) as client:
+        assert code({"_meta": (await client.call_tool("up__write")).meta}) == "needs_approval"
+    assert (len(await pending(gateway)), server.calls) == (1, [])
+
+
+async def test_an_admin_gets_from_the_record_to_an_approval_that_others_decide(guarded):
+    gateway, _ = await guarded(holding({"by": "group:finance"}))
+    await hold(gateway)
+    (record,) = await gateway.core.audit.search(outcome="needs_approval")
+    reply = await gateway.http.get(f"/v1/approvals/{record['approval']}", headers=auth("root"))
+    assert (reply.json()["by"], reply.json()["may_decide"]) == ([["group:finance"]], False)
 
 
 async def test_held_calls_are_bounded_in_number_and_size(guarded, monkeypatch):
@@ -314,6 +336,15 @@ async def test_a_webhook_hears_of_each_hold_once_and_is_tried_again(guarded, sta
     assert (headers["webhook-id"], headers["webhook-signature"]) == (id, signed)
     assert json.loads(body)["data"]["url"].endswith(id)
     assert b"private" not in body
+
+
+async def test_a_webhook_out_of_reach_is_logged_without_its_url(guarded, monkeypatch, caplog):
+    monkeypatch.setattr(webhook, "PAUSES", (0, 0))
+    settings = {"webhook": {"url": f"http://127.0.0.1:{free_port()}/T0K3N", "secret": "shared"}}
+    gateway, _ = await guarded(holding(approvals=settings))
+    id = await hold(gateway)
+    await eventually(lambda: f"did not take approval {id}" in caplog.text)
+    assert "T0K3N" not in caplog.text
 
 
 async def test_the_command_line_lists_and_decides(guarded):

@@ -71,6 +71,31 @@ async def test_old_records_go_and_arguments_can_be_left_out(serve):
     assert await eventually(is_empty)
 
 
+async def test_a_servers_error_is_recorded_as_carefully_as_the_arguments(serve, upstream):
+    def complain(turn):
+        return {"error": {"code": 7, "message": f"{turn.arguments['text']} is wrong"}}
+
+    config = {"servers": {"up": (await upstream({"write": complain})).entry}}
+    gateway = await serve(config)
+    await gateway.call("up__write", {"text": "ghp_" + "a" * 36})
+    gateway.apply(config | {"audit": {"arguments": False}})
+    await gateway.call("up__write", {"text": "private"})
+    messages = [record["message"] for record in await gateway.core.audit.search()]
+    assert messages == ["The server answered with error 7.", "[redacted] is wrong"]
+
+
+async def test_records_wait_for_a_file_that_cannot_be_written_yet(serve, tmp_path, caplog):
+    file = tmp_path / "later" / "audit.jsonl"
+    gateway = await serve({"audit": {"file": str(file)}})
+    await gateway.call("no__first")
+    await eventually(lambda: "The audit file cannot be written" in caplog.text)
+    await gateway.call("no__second")
+    file.parent.mkdir()
+    await gateway.stop()
+    tools = [json.loads(line)["tool"] for line in file.read_text().splitlines()]
+    assert tools == ["no__first", "no__second"]
+
+
 async def test_a_log_line_carries_its_calls_id_and_stays_one_line(serve, capsys, monkeypatch):
     gateway = await serve({})
     monkeypatch.setattr(logging.root, "handlers", [])
