@@ -68,6 +68,17 @@ async def test_the_store_ends_when_its_last_user_is_killed(tmp_path):
     await eventually(lambda: not Server(tmp_path).is_running())
 
 
+def test_a_socket_is_not_put_where_others_could_reach_it(tmp_path):
+    far = tmp_path / ("long" * 40)
+    shared = Server(far).socket.parent
+    shared.chmod(0o777)
+    try:
+        with pytest.raises(NoStore, match="not private"), embedded(far):
+            pass
+    finally:
+        shared.rmdir()
+
+
 def test_damaged_files_are_reported_and_left_as_they_are(tmp_path):
     with embedded(tmp_path) as url, Redis.from_url(url) as redis:
         redis.set("kept", "yes")

@@ -37,3 +37,10 @@ async def test_a_cluster_is_refused(tmp_path, stack):
 async def test_a_store_that_will_not_describe_itself_is_used(store):
     await store.run("ACL", "SETUSER", "default", "-info")
     assert await check_store(store) == []
+
+
+async def test_a_redis_that_never_comes_up_is_named_as_the_cause(serve, redis, monkeypatch):
+    monkeypatch.setattr("plumbing.fitness._COMING_UP", 0.1)
+    redis.kill()
+    with pytest.raises(CannotStart, match=rf"Check `redis:`.*{redis.port}"):
+        await serve({})

@@ -6,7 +6,7 @@ import pytest
 
 from plumbing.config import Bytes
 from plumbing.store import Script, StoreDown, key
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 
 async def test_one_commands_failure_leaves_its_neighbours_their_replies(store):
@@ -46,6 +46,23 @@ async def test_a_restart_costs_neither_a_script_nor_the_bus(store, bus, redis):
     assert await bus.publish("news", {"n": 0}, to="another") == 0
     await bus.publish("news", {"n": 1})
     assert await eventually(lambda: heard[1:]) == [{"n": 1}]
+
+
+async def test_a_primary_that_became_a_replica_is_dialled_anew(store):
+    """A managed Redis moves its name to the new primary, and leaves old connections open."""
+    before = await store.run("CLIENT", "ID")
+    await store.run("REPLICAOF", "127.0.0.1", free_port())
+    with pytest.raises(StoreDown, match="read only"):
+        await store.run("SET", "a", 1)
+    assert await store.run("CLIENT", "ID") != before
+
+
+async def test_a_failing_subscriber_leaves_the_others_their_news(bus):
+    heard = []
+    bus.subscribe("news", lambda _: 1 / 0)
+    bus.subscribe("news", heard.append)
+    await bus.publish("news", {"n": 1})
+    assert await eventually(lambda: heard) == [{"n": 1}]
 
 
 async def test_no_text_in_a_key_reaches_into_another(store):

@@ -46,6 +46,16 @@ async def test_a_stored_result_is_sealed_and_kept_for_a_day(guarded):
     assert 86_000 < await store.run("TTL", name) <= 86_400
 
 
+async def test_a_write_whose_result_no_longer_opens_is_not_run_again(guarded):
+    gateway, server = await guarded({})
+    await gateway.call("up__write", headers=KEY)
+    [name] = await gateway.core.store.run("KEYS", "*:result:*")
+    await gateway.core.store.run("APPEND", name, "damage")
+    again = await gateway.call("up__write", headers=KEY)
+    assert code(again) == "outcome_unknown" and "has already run" in text(again)
+    assert len(server.calls) == 1
+
+
 async def test_results_keep_to_their_room_and_a_key_outlasts_its_result(guarded):
     gateway, server = await guarded({"caps": {"stored_results": "30kB", "drain": 1}})
 

@@ -222,6 +222,18 @@ async def test_a_question_holds_no_credential(serve, upstream):
     assert asked["inputRequests"]["q"]["params"]["message"] == "Use [redacted]?"
 
 
+async def test_a_question_with_a_blocked_pattern_is_not_put(serve, upstream):
+    async def write(turn):
+        form = {"message": "Is it card-1234?", "requestedSchema": {"type": "object"}}
+        return (await turn.ask("elicitation/create", **form))["error"]["message"]
+
+    server = await upstream({"write": write}, era="2025-11-25")
+    redact = [{"pattern": r"card-\d+", "action": "block"}]
+    gateway = await serve({"servers": {"up": server.entry}, "redact": redact})
+    result = await gateway.call("up__write", capabilities={"elicitation": {}})
+    assert "may not be shown" in text(result) and "card-1234" not in str(result)
+
+
 async def connected(gateway, server, secret):
     """Point `up` at this server, and store alice's key for it. Gives the config."""
     gateway.apply(config := {"servers": {"up": server.entry | {"auth": "key"}}})
