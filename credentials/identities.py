@@ -44,8 +44,8 @@ class Identities:
         self.config = IdentityConfig()
         self.users = Users(store, bus)
         self.keys = Keys(store, self.users)
-        self.sessions = Sessions(store)
-        self.grants = Grants(store, self.keys, self.public_url)
+        self.sessions = Sessions(store, self.users)
+        self.grants = Grants(store, self.users, self.keys, self.public_url)
         self.audience = Audience(self.public_url)
         self.provider: Provider | None = None
         self._members = Members(store, self.users)
@@ -142,10 +142,8 @@ class Identities:
         tenant: str | None = None,
     ) -> Caller:
         """Whoever holds this pass, with the rights that they have now."""
-        holder = await self.users.get(shown.user)
-        if holder is None or holder.disabled or not await self.keys.stands(shown):
-            raise _ended()
-        if holder.app and (not (app := await self.users.get(holder.app)) or app.disabled):
+        holder = await self.users.active(shown.user)
+        if holder is None or not await self.keys.stands(shown):
             raise _ended()
         if shown.issuer:
             holder = self._as_member(holder, shown, member or await self._members.get(holder.id))

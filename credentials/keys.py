@@ -82,8 +82,6 @@ class Keys:
         holder = await self._users.get(user)
         if holder is None:
             raise NotAllowed(404, "not_found", f"There is no user {user}.")
-        if holder.disabled:
-            raise NotAllowed(409, "disabled", f"The user {user} is disabled.")
         secret = new_key()
         expires = None if lasting is None else time.time() + lasting
         whole = admin and not toolset and not metrics_only
@@ -99,6 +97,7 @@ class Keys:
             lineage=tuple(by.lineage),
         )
         await self._stored.add(made)
+        await self._users.check_holder(self._stored, made)
         return made, secret
 
     async def derive(
@@ -108,11 +107,14 @@ class Keys:
         made = parent.child(secret, lasting=lasting, toolset=toolset)
         made = replace(made, label=label, rests_on=(*made.rests_on, made.id))
         await self._stored.add(made)
+        await self._users.check_holder(self._stored, made)
         return made, secret
 
     async def set_entry(self, user: str, secret: str, *, by: Caller) -> None:
         """Store the key in a user's entry, in place of the one that the last entry had."""
-        await self._replace(replace(_whole(secret, user), label=_ENTRY, lineage=tuple(by.lineage)))
+        made = replace(_whole(secret, user), label=_ENTRY, lineage=tuple(by.lineage))
+        await self._replace(made)
+        await self._users.check_holder(self._stored, made)
 
     async def ensure(self, user: str, secret: str, *, admin: bool) -> None:
         """Store one of the two keys that a data folder keeps for its owner."""

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from credentials.caller import NotAllowed
 from credentials.passes import Pass, Passes, digest_of, earliest, new_secret
+from credentials.users import Users
 from plumbing.store import Store, key
 
 LINK_LIFE = 120  # seconds
 
 
 class Sessions:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, users: Users) -> None:
+        self._store, self._users = store, users
         self._stored = Passes(store, "browser")
         self.get, self.find = self._stored.get, self._stored.find
 
@@ -28,6 +29,7 @@ class Sessions:
         )
         await self._stored.make_room(source.user)
         await self._stored.add(made)
+        await self._users.check_holder(self._stored, made)
         return made, secret
 
     async def close(self, secret: str) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from credentials.caller import Caller, NotAllowed
 from credentials.identity_config import DAY, OWNER, UserConfig, user_id
-from credentials.passes import EPOCH, Kind, Passes
+from credentials.passes import EPOCH, Kind, Pass, Passes
 from plumbing.bus import Bus
 from plumbing.codec import Json
 from plumbing.store import Script, Store, key
@@ -97,6 +97,19 @@ class Users:
 
     async def get(self, id: str) -> User | None:
         return self._filed.get(id) or self._opened(id, await self._store.run("GET", _name(id)))
+
+    async def active(self, id: str) -> User | None:
+        """The user, unless they or their application are disabled."""
+        user = await self.get(id)
+        if user is None or user.disabled or (user.app and not await self.active(user.app)):
+            return None
+        return user
+
+    async def check_holder(self, passes: Passes, added: Pass) -> None:
+        """Follows each `add`, since ending a user clears only the passes that are there by then."""
+        if not await self.active(added.user):
+            await passes.end(added.user, added.id)
+            raise NotAllowed(409, "disabled", f"The user {added.user} is disabled or deleted.")
 
     async def caller(self, id: str) -> Caller | None:
         """For asking what a user may do. It proves nothing about who is calling."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from credentials.identity_config import DAY
 from credentials.keys import Keys
 from credentials.passes import Pass, Passes, digest_of, new_secret
+from credentials.users import Users
 from plumbing.store import Script, Store, key
 
 ACCESS = "tba_"
@@ -36,8 +37,8 @@ class Tokens:
 
 
 class Grants:
-    def __init__(self, store: Store, keys: Keys, public_url: str) -> None:
-        self._store, self._keys, self._public_url = store, keys, public_url
+    def __init__(self, store: Store, users: Users, keys: Keys, public_url: str) -> None:
+        self._store, self._users, self._keys, self._public_url = store, users, keys, public_url
         self._stored = Passes(store, "grant")
 
     def draft(self, session: Pass, client: str, name: str, toolset: str) -> tuple[Pass, str]:
@@ -55,6 +56,7 @@ class Grants:
             return None
         await self._stored.make_room(grant.user)
         await self._stored.add(grant)
+        await self._users.check_holder(self._stored, grant)
         return tokens
 
     async def refresh(self, token: str) -> Tokens | None:

@@ -73,6 +73,15 @@ async def account_for(
     raise ApiError(404, "unknown_server", "You have no server of that name to connect.")
 
 
+async def store_key(gateway: Gateway, caller: Caller, account: Account, secret: str) -> None:
+    await gateway.connections.put_key(caller.id, account, secret)
+    # Ending a user clears only what is there by then. The next user of this id must not get it.
+    if not await gateway.identities.users.active(caller.id):
+        await gateway.connections.disconnect(caller.id, account)
+        raise ApiError(409, "disabled", "Your user is disabled or deleted. Nothing was stored.")
+    await gateway.audit.change(caller, "connection.make", caller.id, server=account.server)
+
+
 @router.get("/connections")
 async def list_connections(gateway: Core, caller: User) -> Response:
     """Each server that takes the caller's own credential: connected, not_connected or expired."""
@@ -107,8 +116,7 @@ async def link(gateway: Core, caller: User, server: str, body: Link | None = Non
 async def put_key(gateway: Core, caller: User, server: str, body: Key) -> Response:
     """Store the caller's own API key for a server whose auth is `type: key`."""
     account = await account_for(gateway, caller, server)
-    await gateway.connections.put_key(caller.id, account, body.secret.get_secret_value())
-    await gateway.audit.change(caller, "connection.make", caller.id, server=server)
+    await store_key(gateway, caller, account, body.secret.get_secret_value())
     return json_reply({"server": server, "status": "connected"})
 
 

@@ -12,7 +12,7 @@ from credentials.caller import Caller
 from credentials.connections import ConnectFailed, OutOfScope, ProviderDown
 from credentials.connections.config import Account, callback_url, document_url
 from credentials.connections.connections import user_tag
-from gateway.accounts.connections import account_for, as_api_error
+from gateway.accounts.connections import account_for, as_api_error, store_key
 from gateway.console.browser import SESSION, Visitor, cookie, signed_in
 from gateway.console.render import page
 from gateway.core import Gateway
@@ -60,10 +60,9 @@ async def take_key(
 ) -> Response:
     account = await _account(request, gateway, visitor, server)
     try:
-        await gateway.connections.put_key(visitor.id, account, secret)
+        await store_key(gateway, visitor, account, secret)
     except ConnectFailed as error:
         return page(request, "connect_key.html", 400, server=server, problem=error.message)
-    await gateway.audit.change(visitor, "connection.make", visitor.id, server=server)
     return page(request, "connected.html", server=server, user=visitor.name)
 
 
