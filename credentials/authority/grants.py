@@ -50,14 +50,16 @@ class Grants:
     async def open(self, grant: Pass, secret: str) -> Tokens | None:
         """A second opening means that the code was stolen, and ends the grant."""
         tokens = await self._mint(grant, secret)
-        newest = (key("refresh", grant.id), digest_of(tokens.refresh))
-        if not await self._store.run("SET", *newest, "NX", "EX", int(_left(grant)) + 600):
-            await self.revoke(grant.id)
-            return None
-        await self._stored.make_room(grant.user)
-        await self._stored.add(grant)
-        await self._users.check_holder(self._stored, grant)
-        return tokens
+        newest, ours = key("refresh", grant.id), digest_of(tokens.refresh).encode()
+        if not await self._store.run("SET", newest, ours, "GET", "EX", int(_left(grant)) + 600):
+            await self._stored.make_room(grant.user)
+            await self._stored.add(grant)
+            await self._users.check_holder(self._stored, grant)
+            # An opening that came meanwhile found no grant to end, but left its own digest.
+            if await self._store.run("GET", newest) == ours:
+                return tokens
+        await self.revoke(grant.id)
+        return None
 
     async def refresh(self, token: str) -> Tokens | None:
         if not (grant := await self.of_refresh_token(token)):
