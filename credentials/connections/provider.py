@@ -6,7 +6,7 @@ imported only once a token has to be got or ended.
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import httpx2
@@ -26,10 +26,10 @@ from mcp.client.oauth import (
 from yarl import URL
 
 from credentials.connections.config import Account, callback_url, document_url
-from credentials.connections.steps import Records, Steps, written_metadata
+from credentials.connections.steps import Records, Steps, refreshed, written_metadata
 from credentials.connections.terms import ConnectFailed, NotConnected, OutOfScope, ProviderDown
 from credentials.connections.transport import Transport
-from credentials.connections.vault import Vault, issuer_at
+from credentials.connections.vault import Vault, held_at, issuer_at
 from plumbing.bus import Bus
 from plumbing.codec import Json
 from plumbing.outbound import Outbound
@@ -78,10 +78,14 @@ class Provider:
 
     async def token(self, user: str, rejected: str | None = None, said: Json | None = None) -> str:
         """A usable token, refreshed if need be. `said` is the challenge that `rejected` met."""
-        with self._explained():
-            return await self._as(user).get_access_token(
-                rejected_token=rejected, challenge=self._challenge(said)
-            )
+        refreshed.set([])
+        try:
+            with self._explained():
+                return await self._as(user).get_access_token(
+                    rejected_token=rejected, challenge=self._challenge(said)
+                )
+        finally:
+            await self._revoke_dropped(user)
 
     async def start(
         self, user: str, name: str, said: Json | None, scopes: Sequence[str]
@@ -115,6 +119,16 @@ class Provider:
         )
         challenge = Challenge.from_response(reply, self._url)
         return challenge.params if challenge else {}
+
+    async def _revoke_dropped(self, user: str) -> None:
+        """A disconnect waits only so long for a refresh, whose tokens then have nowhere to go.
+
+        If the user has connected again they are left, since revoking may end the new ones too.
+        """
+        for ctx, tokens in refreshed.get():
+            with suppress(StoreDown, OAuthError, httpx2.HTTPError, TimeoutError):
+                if not await self._vault.store.run("EXISTS", held_at(self.account.shelf, user)):
+                    await self._steps.revoke(ctx, tokens)
 
     def _challenge(self, said: Json | None) -> Challenge | None:
         return None if said is None else Challenge(server_url=self._url, params=said)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 
 import httpx2
 from mcp.client.oauth import (
@@ -31,6 +32,9 @@ _BACKOFF = (0, 1, 2, 5, 10, 30)  # seconds before the next refresh, by failures 
 _TOKENS = ("tokens", "grant_tokens")  # the kinds of record that are a user's, and a service's
 _GONE_AFTER = 5  # seconds off the bus, while Redis answers us, after which a process counts as dead
 log = logging.getLogger(__name__)
+
+# What the refreshes of the current task have brought. The library does not say if it kept them.
+refreshed: ContextVar[list[tuple[StepContext, Tokens]]] = ContextVar("refreshed")
 
 
 def written_metadata(auth: AuthConfig) -> AuthorizationServerMetadata | None:
@@ -88,7 +92,7 @@ class Steps(OAuthSteps):
         if self._auth.preset.scope_on_refresh:
             params["scope"] = " ".join(tokens.requested_scopes)
         try:
-            return await super().refresh(ctx, tokens, **params)
+            new = await super().refresh(ctx, tokens, **params)
         except OAuthUnavailableError as error:
             # Without the response, the library takes our delay and never reads a long outage
             # as a refusal.
@@ -97,6 +101,8 @@ class Steps(OAuthSteps):
             raise OAuthUnavailableError(
                 str(error), reason=error.reason, retry_after=delay
             ) from None
+        refreshed.get([]).append((ctx, new))
+        return new
 
     async def revoke(self, ctx: StepContext, tokens: Tokens, /) -> bool:
         endpoint = tokens.authorization_server.revocation_endpoint

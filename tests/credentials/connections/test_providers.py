@@ -218,6 +218,22 @@ async def test_a_disconnect_during_a_refresh_leaves_no_live_token(provider, desk
     assert not any(map(notes.grant_of, notes.access))
 
 
+async def test_nor_does_one_that_gives_up_waiting_for_the_refresh(provider, desk, monkeypatch):
+    monkeypatch.setattr("mcp.client.oauth._token_manager._DELETE_WAIT_SECONDS", 0)
+    notes = await provider()
+    one, two = desk(notes.mcp_url), desk(notes.mcp_url)
+    await one.connect()
+    notes.expire()  # so that revoking the old tokens does not end the grant
+    notes.gate.clear()
+    caller = asyncio.create_task(one.renew())
+    await eventually(lambda: notes.refreshes)
+    assert not await two.connections.disconnect("alice", two.account)
+    notes.gate.set()
+    with pytest.raises(NotConnected):
+        await caller
+    assert [grant.revoked for grant in notes.refresh.values()] == [True]
+
+
 async def test_the_access_token_is_revoked_though_the_refresh_token_cannot_be(
     provider, desk, monkeypatch
 ):
