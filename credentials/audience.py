@@ -1,6 +1,6 @@
 """The addresses that mean this gateway."""
 
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from plumbing.outbound import is_loopback
 
@@ -20,7 +20,7 @@ class Audience:
         if path in ("", "/mcp"):
             return ""
         if path and path.startswith("/mcp/") and path.count("/") == 2:
-            return path.removeprefix("/mcp/")
+            return unquote(path.removeprefix("/mcp/"))
         return None
 
     def is_whole(self, resource: str) -> bool:

@@ -129,7 +129,7 @@ class Identities:
 
     def challenge(self, path: str, host: str = "") -> str:
         """The WWW-Authenticate header that tells a client where to sign in."""
-        path = quote(path.rstrip("/")) if path.startswith("/mcp") else ""
+        path = quote(path) if path.startswith("/mcp") else ""
         metadata = f"{self.audience.base(host)}/.well-known/oauth-protected-resource{path}"
         return f'Bearer resource_metadata="{metadata}"'
 

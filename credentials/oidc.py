@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import hashlib
 import logging
 import secrets
 import time
@@ -19,6 +18,7 @@ from yarl import URL
 
 from credentials.caller import NotAllowed
 from credentials.identity_config import SignInConfig
+from credentials.passes import challenge_of
 from plumbing.codec import BadJson, Json, decode
 from plumbing.outbound import Outbound, TooLarge, read_body
 
@@ -42,7 +42,6 @@ class Provider:
         """Where to send the browser, and what to keep until it returns."""
         metadata, _ = await self._discover()
         flow = {name: secrets.token_urlsafe(32) for name in ("state", "nonce", "verifier")}
-        hashed = hashlib.sha256(flow["verifier"].encode()).digest()
         url = URL(metadata["authorization_endpoint"]).extend_query(
             response_type="code",
             client_id=self.config.client_id,
@@ -50,7 +49,7 @@ class Provider:
             scope=" ".join(dict.fromkeys(["openid", *self.config.scopes])),
             state=flow["state"],
             nonce=flow["nonce"],
-            code_challenge=base64.urlsafe_b64encode(hashed).decode().rstrip("="),
+            code_challenge=challenge_of(flow["verifier"]),
             code_challenge_method="S256",
         )
         return str(url), flow
@@ -63,8 +62,10 @@ class Provider:
             raise NotAllowed(401, "unauthorized", "The answer came from another provider.")
         tokens = await self._redeem(metadata, code, flow["verifier"])
         claims = await self.verify(str(tokens.get("id_token")))
+        # Other audiences beside us are trusted only if `azp` says that the token was issued to us.
         client = self.config.client_id
-        ours = client in claims["aud"] and claims.get("azp", client) == client
+        issued_to = {str(claims["azp"])} if "azp" in claims else set(claims["aud"])
+        ours = client in claims["aud"] and issued_to == {client}
         if not ours or claims.get("nonce") != flow["nonce"]:
             raise NotAllowed(401, "unauthorized", "The provider's token is for another sign-in.")
         # Some providers keep the email and the groups out of the ID token.

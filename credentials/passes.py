@@ -4,6 +4,7 @@
 - A pass made from another has no more power, lasts no longer, and ends with the keys behind it.
 """
 
+import base64
 import hashlib
 import secrets
 import time
@@ -97,6 +98,16 @@ def new_secret(prefix: str) -> str:
 
 def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def is_same(secret: str, shown: str) -> bool:
+    """Takes as long wherever they differ, and takes any text."""
+    return secrets.compare_digest(digest_of(secret), digest_of(shown))
+
+
+def challenge_of(verifier: str) -> str:
+    """PKCE's S256."""
+    return base64.urlsafe_b64encode(bytes.fromhex(digest_of(verifier))).decode().rstrip("=")
 
 
 def id_of(secret: str) -> str:

@@ -61,9 +61,7 @@ class Grants:
         await self.revoke(grant.id)
         return None
 
-    async def refresh(self, token: str) -> Tokens | None:
-        if not (grant := await self.of_refresh_token(token)):
-            return None
+    async def refresh(self, grant: Pass, token: str) -> Tokens | None:
         tokens = await self._mint(grant, token.partition(".")[0])
         place = key("refreshed", digest_of(token))
         answer = self._store.sealer.seal(tokens, place)

@@ -1,39 +1,34 @@
-"""The authorization code flow. The SDK's handlers speak the protocol; this is what they ask."""
+"""The authorization code flow: asking, redeeming, refreshing and revoking.
+
+A refusal is a NotAllowed whose code is OAuth's. The SDK's token and revocation handlers are not
+used, since they give other codes than the RFCs do, and refuse requests that the RFCs allow.
+
+Rules decide what a token may do, not scopes, so any scope is accepted and none is granted.
+"""
 
 import re
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
-from mcp.server.auth.handlers.register import RegistrationHandler
-from mcp.server.auth.handlers.revoke import RevocationHandler
-from mcp.server.auth.handlers.token import TokenHandler
-from mcp.server.auth.middleware.client_auth import ClientAuthenticator
-from mcp.server.auth.provider import (
-    AccessToken,
-    AuthorizationCode,
-    RefreshToken,
-    RegistrationError,
-    TokenError,
-)
-from mcp.server.auth.settings import ClientRegistrationOptions
-from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull, OAuthToken
-from pydantic import AnyUrl, ValidationError
-from starlette.requests import Request
-from starlette.responses import Response
+from pydantic import AnyUrl
 
-from credentials.authority.clients import Client, Clients, is_document
+from credentials.authority.clients import Client, Clients, parse_uri
 from credentials.authority.grants import Tokens
 from credentials.caller import NotAllowed
 from credentials.identities import Identities
-from credentials.passes import Pass, digest_of, new_secret
+from credentials.passes import Pass, challenge_of, digest_of, new_secret
+from plumbing.codec import Json
 from plumbing.outbound import Outbound
 from plumbing.store import Store, key
 
 CODE_LIFE = 120  # seconds
+_NAMES = {"client_id", "client_secret", "redirect_uri", "resource", "response_type", "state"}
+_NAMES |= {"code_challenge", "code_challenge_method", "code_verifier"}
+_NAMES |= {"grant_type", "code", "refresh_token", "token"}
+
+Pairs = Iterable[tuple[str, object]]
 
 
 @dataclass(frozen=True)
@@ -48,34 +43,46 @@ class Asking:
     fault: tuple[str, str] | None  # an OAuth error and its description
 
 
-class Code(AuthorizationCode):
+@dataclass(frozen=True, repr=False)
+class _Code:
     grant: Pass
-    secret: str
+    secret: str  # the grant's
     session: str  # in which the user agreed
+    challenge: str
+    redirect_uri: str
+
+
+class _Parameters(dict[str, str]):
+    """An empty one counts as absent, and an unknown one is ignored (RFC 6749, 3.1 and 3.2)."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        for name, value in pairs:
+            counts = name in _NAMES and value
+            if counts and isinstance(value, str) and self.setdefault(name, value) != value:
+                error = "invalid_target" if name == "resource" else "invalid_request"
+                raise NotAllowed(400, error, f"Send only one {name}.")
+
+    def __missing__(self, name: str) -> str:
+        raise NotAllowed(400, "invalid_request", f"The request needs a {name}.")
 
 
 class Authority:
     def __init__(self, identities: Identities, store: Store, outbound: Outbound) -> None:
-        self.identities, self.store = identities, store
         self.clients = Clients(store, outbound)
+        self._identities, self._grants, self._store = identities, identities.grants, store
 
-    async def read(self, query: Mapping[str, str], peer: str) -> Asking:
+    async def read(self, pairs: Pairs, peer: str) -> Asking:
         """Raises NotAllowed where there is no address that an answer may safely go to."""
-        client = await self.clients.resolve(query.get("client_id", ""), peer)
-        try:
-            asked = query.get("redirect_uri")
-            redirect_uri = client.validate_redirect_uri(AnyUrl(asked) if asked else None)
-        except (InvalidRedirectUriError, ValidationError):
-            message = "The redirect_uri is not one that this client registered."
-            raise NotAllowed(400, "invalid_request", message) from None
-        challenge, resource = query.get("code_challenge", ""), query.get("resource")
-        toolset = self.identities.audience.toolset(resource) if resource else ""
+        query = _Parameters(pairs)
+        client = await self.clients.resolve(query["client_id"], peer)
+        redirect_uri = client.redirect_for(query.get("redirect_uri"))
+        challenge, toolset = query.get("code_challenge", ""), self._toolset(query)
+        is_s256 = query.get("code_challenge_method") == "S256"
         fault = None
         if query.get("response_type") != "code":
-            fault = "unsupported_response_type", "Only response_type=code is supported"
-        elif query.get("code_challenge_method") != "S256" or not re.fullmatch(
-            r"[A-Za-z0-9_-]{43}", challenge
-        ):
+            error = "unsupported_response_type" if "response_type" in query else "invalid_request"
+            fault = error, "The response_type must be code"
+        elif not (is_s256 and re.fullmatch(r"[A-Za-z0-9_-]{43}", challenge)):
             fault = "invalid_request", "A PKCE code_challenge with the method S256 is required"
         elif toolset is None:
             fault = "invalid_target", "The resource is not this gateway"
@@ -83,123 +90,87 @@ class Authority:
 
     async def allow(self, asking: Asking, session: Pass) -> str:
         """The user has agreed. Gives the address that takes the code to the client."""
-        client = asking.client
-        draft = self.identities.grants.draft
-        grant, secret = draft(session, client.client_id, client.name, asking.toolset)
-        code = new_secret("tbc_")
-        record = {
-            "grant": grant,
-            "secret": secret,
-            "session": session.id,
-            "code_challenge": asking.challenge,
-            "redirect_uri": str(asking.redirect_uri),
-            "expires_at": time.time() + CODE_LIFE,
-        }
-        await self.store.save(key("code", digest_of(code)), record, ttl=CODE_LIFE)
+        client, code = asking.client, new_secret("tbc_")
+        grant, secret = self._grants.draft(session, client.client_id, client.name, asking.toolset)
+        record = _Code(grant, secret, session.id, asking.challenge, str(asking.redirect_uri))
+        await self._store.save(key("code", digest_of(code)), record, ttl=CODE_LIFE)
         await self.clients.keep(client.client_id)
         return self._answer(asking, code=code)
 
     def refuse(self, asking: Asking, error: str, description: str) -> str:
         return self._answer(asking, error=error, error_description=description)
 
-    async def register(self, request: Request, peer: str) -> Response:
-        await self.clients.registrations.count(peer)
-        exchange: Any = _Exchange(self, {})
-        return await RegistrationHandler(exchange, ClientRegistrationOptions()).handle(request)
+    async def token(self, pairs: Pairs, authorization: str) -> Json:
+        form = _Parameters(pairs)
+        client, kind = await self.clients.authenticate(form, authorization), form["grant_type"]
+        exchange = {"authorization_code": self._redeem, "refresh_token": self._refresh}.get(kind)
+        if exchange is None:
+            message = "The grant_type must be authorization_code or refresh_token."
+            raise NotAllowed(400, "unsupported_grant_type", message)
+        if kind not in client.grant_types:
+            raise NotAllowed(400, "unauthorized_client", f"This client did not register {kind}.")
+        if not (tokens := await exchange(client, form)):
+            raise _invalid_grant("It was used before, so the grant has ended")
+        reply = {"access_token": tokens.access, "token_type": "Bearer"}
+        if "refresh_token" in client.grant_types:
+            reply["refresh_token"] = tokens.refresh
+        return reply | {"expires_in": tokens.expires_in}
 
-    async def token(self, request: Request) -> Response:
-        exchange: Any = _Exchange(self, await request.form())
-        reply: Response = await TokenHandler(exchange, ClientAuthenticator(exchange)).handle(
-            request
-        )
-        return reply
+    async def revoke(self, pairs: Pairs, authorization: str) -> Json:
+        """An unknown token is no error, since it is as good as revoked."""
+        form, grants = _Parameters(pairs), self._grants
+        client, token = await self.clients.authenticate(form, authorization), form["token"]
+        if grant := await grants.of_access_token(token) or await grants.of_refresh_token(token):
+            if grant.client != client.client_id:
+                raise NotAllowed(400, "invalid_grant", "Only its own client may revoke a token.")
+            await grants.revoke(grant.id)
+        return {}
 
-    async def revoke(self, request: Request) -> Response:
-        exchange: Any = _Exchange(self, {})
-        return await RevocationHandler(exchange, ClientAuthenticator(exchange)).handle(request)
+    async def _redeem(self, client: Client, form: _Parameters) -> Tokens | None:
+        stored = await self._store.load(key("code", digest_of(form["code"])))
+        code = None if stored is None else msgspec.convert(stored, _Code)
+        if code is None or code.grant.client != client.client_id:
+            raise _invalid_grant("The code is unknown or expired")
+        if challenge_of(form["code_verifier"]) != code.challenge:
+            raise _invalid_grant("The code_verifier does not match the code_challenge")
+        # OAuth 2.0 has a client repeat it here, and 2.1 does not.
+        if "redirect_uri" in form and str(parse_uri(form["redirect_uri"])) != code.redirect_uri:
+            raise _invalid_grant("The redirect_uri is not the one that the code went to")
+        # The grant is not stored yet, so only its session shows that the user was ended meanwhile.
+        if not await self._identities.sessions.get(code.session):
+            await self._grants.revoke(code.grant.id)  # if it is stored, this is a second use
+            raise _invalid_grant("The user has been signed out since agreeing")
+        await self._check(code.grant, form)
+        try:
+            return await self._grants.open(code.grant, code.secret)
+        except NotAllowed:
+            raise _invalid_grant("The user's access has ended") from None
+
+    async def _refresh(self, client: Client, form: _Parameters) -> Tokens | None:
+        grant = await self._grants.of_refresh_token(token := form["refresh_token"])
+        if grant is None or grant.client != client.client_id:
+            raise _invalid_grant("The refresh token is unknown, expired or revoked")
+        await self._check(grant, form)
+        return await self._grants.refresh(grant, token)
+
+    async def _check(self, grant: Pass, form: _Parameters) -> None:
+        toolset = self._toolset(form)
+        if toolset is None or toolset not in ("", grant.toolset):
+            raise NotAllowed(400, "invalid_target", "The grant is for another resource.")
+        try:
+            await self._identities.caller_of(grant, "token")
+        except NotAllowed:
+            raise _invalid_grant("The user's access has ended") from None
+
+    def _toolset(self, given: _Parameters) -> str | None:
+        return self._identities.audience.toolset(given["resource"]) if "resource" in given else ""
 
     def _answer(self, asking: Asking, **values: str) -> str:
         values |= {} if asking.state is None else {"state": asking.state}
         joint = "&" if asking.redirect_uri.query is not None else "?"
-        query = urlencode(values | {"iss": self.identities.public_url})
+        query = urlencode(values | {"iss": self._identities.public_url})
         return f"{asking.redirect_uri}{joint}{query}"
 
 
-class _Exchange:
-    """The SDK's provider, for one request: its handlers do not pass on all of the form.
-
-    Rules decide what a token may do, not scopes, so any scope is accepted and none is granted.
-    """
-
-    def __init__(self, authority: Authority, form: Mapping[str, Any]) -> None:
-        self._clients, self._store, self._form = authority.clients, authority.store, form
-        self._identities, self._grants = authority.identities, authority.identities.grants
-
-    async def get_client(self, client_id: str) -> Client | None:
-        if is_document(client_id):  # it has no secret, and its grant says all that we need
-            return Client(client_id=client_id, token_endpoint_auth_method="none")
-        return await self._clients.get(client_id)
-
-    async def register_client(self, registered: OAuthClientInformationFull) -> None:
-        try:
-            await self._clients.add(Client.model_validate(registered.model_dump()))
-        except InvalidRedirectUriError as error:
-            raise RegistrationError("invalid_redirect_uri", error.message) from None
-
-    async def load_authorization_code(self, _: Client, code: str) -> Code | None:
-        if not (record := await self._store.load(key("code", digest_of(code)))):
-            return None
-        grant = msgspec.convert(record.pop("grant"), Pass)
-        return Code(
-            **record,
-            grant=grant,
-            code=code,
-            scopes=[],
-            client_id=grant.client,
-            redirect_uri_provided_explicitly="redirect_uri" in self._form,
-        )
-
-    async def exchange_authorization_code(self, client: Client, code: Code) -> OAuthToken:
-        # The grant is not stored yet, so only its session shows that the user was ended meanwhile.
-        if not await self._identities.sessions.get(code.session):
-            raise TokenError("invalid_grant", "The user has been signed out since agreeing")
-        await self._check(code.grant)
-        return _reply(client, await self._grants.open(code.grant, code.secret))
-
-    async def load_refresh_token(self, _: Client, token: str) -> RefreshToken | None:
-        if not (grant := await self._grants.of_refresh_token(token)):
-            return None
-        scopes = str(self._form.get("scope", "")).split()
-        return RefreshToken(token=token, client_id=grant.client, scopes=scopes, subject=grant.id)
-
-    async def exchange_refresh_token(self, client: Client, old: RefreshToken, _: Any) -> OAuthToken:
-        if grant := await self._grants.of_refresh_token(old.token):
-            await self._check(grant)
-        return _reply(client, await self._grants.refresh(old.token))
-
-    async def load_access_token(self, token: str) -> AccessToken | None:
-        if not (grant := await self._grants.of_access_token(token)):
-            return None
-        return AccessToken(token=token, client_id=grant.client, scopes=[], subject=grant.id)
-
-    async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
-        await self._grants.revoke(token.subject or "")
-
-    async def _check(self, grant: Pass) -> None:
-        resource = str(self._form.get("resource", ""))
-        toolset = self._identities.audience.toolset(resource) if resource else ""
-        if toolset is None or toolset not in ("", grant.toolset):
-            raise TokenError("invalid_target", "The grant is for another resource")
-        try:
-            await self._identities.caller_of(grant, "token")
-        except NotAllowed as error:
-            raise TokenError("invalid_grant", error.message) from None
-
-
-def _reply(client: Client, tokens: Tokens | None) -> OAuthToken:
-    if tokens is None:
-        raise TokenError("invalid_grant", "It was used before, so the grant has ended")
-    refresh = tokens.refresh if "refresh_token" in client.grant_types else None
-    return OAuthToken(
-        access_token=tokens.access, refresh_token=refresh, expires_in=tokens.expires_in
-    )
+def _invalid_grant(cause: str) -> NotAllowed:
+    return NotAllowed(400, "invalid_grant", f"{cause}. Ask for authorization again.")

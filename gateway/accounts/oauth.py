@@ -1,7 +1,8 @@
 """The OAuth server's metadata and back channel. Its one page is console/consent.py."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
@@ -9,9 +10,10 @@ from credentials.caller import NotAllowed
 from gateway.core import Gateway
 from gateway.depends import Core
 from gateway.web import ApiError, json_reply
+from plumbing.codec import Json
 
 if TYPE_CHECKING:
-    from credentials.authority.server import Authority
+    from credentials.authority.server import Authority, Pairs
 
 # No cookie counts here, so a client in any web page may call.
 _OPEN = {
@@ -38,7 +40,7 @@ def peer_of(request: Request) -> str:
 async def resource_metadata(request: Request, gateway: Core, path: str) -> Response:
     """Protected resource metadata (RFC 9728). `path` is empty, `/mcp` or `/mcp/TOOLSET`."""
     audience = gateway.identities.audience
-    resource = audience.base(request.headers.get("host", "")) + path.rstrip("/")
+    resource = audience.base(request.headers.get("host", "")) + quote(path)
     if audience.toolset(resource) not in ("", *gateway.config.toolsets):
         raise ApiError(404, "not_found", "There is no such resource.", _OPEN)
     metadata = {
@@ -75,19 +77,19 @@ async def server_metadata(gateway: Core) -> Response:
 @router.post("/oauth/register")
 async def register(request: Request, gateway: Core) -> Response:
     """Register a client (RFC 7591). The JSON body needs only `redirect_uris`."""
-    return await _answer(authority_of(gateway).register(request, peer_of(request)))
+    return await _answer(request, authority_of(gateway).clients.register(request, peer_of(request)))
 
 
 @router.post("/oauth/token")
 async def token(request: Request, gateway: Core) -> Response:
     """Exchange a code and its PKCE verifier, or a refresh token, for tokens. The body is a form."""
-    return await _answer(authority_of(gateway).token(request))
+    return await _answer(request, _from_form(request, authority_of(gateway).token))
 
 
 @router.post("/oauth/revoke")
 async def revoke(request: Request, gateway: Core) -> Response:
     """End the grant that the form's `token` belongs to (RFC 7009)."""
-    return await _answer(authority_of(gateway).revoke(request))
+    return await _answer(request, _from_form(request, authority_of(gateway).revoke))
 
 
 @router.options("/.well-known/{_:path}", include_in_schema=False)
@@ -98,11 +100,18 @@ async def preflight() -> Response:
     return Response(status_code=204, headers=_OPEN)
 
 
-async def _answer(work: Awaitable[Response]) -> Response:
+async def _from_form(request: Request, work: "Callable[[Pairs, str], Awaitable[Json]]") -> Response:
+    pairs = (await request.form()).multi_items()
+    return json_reply(await work(pairs, request.headers.get("authorization", "")))
+
+
+async def _answer(request: Request, work: Awaitable[Response]) -> Response:
     try:
         response = await work
     except NotAllowed as error:
         body = {"error": error.code, "error_description": error.message}
         response = json_reply(body, error.status)
-    response.headers.update(_OPEN | {"Cache-Control": "no-store"})
+        if error.status == 401 and "authorization" in request.headers:
+            response.headers["WWW-Authenticate"] = 'Basic realm="toolbooth"'
+    response.headers.update(_OPEN | {"Cache-Control": "no-store", "Pragma": "no-cache"})
     return response

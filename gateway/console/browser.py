@@ -1,6 +1,5 @@
 """Who is at the browser: the session cookie, and the token that ties a form to it."""
 
-import hmac
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -8,7 +7,7 @@ from fastapi import Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from credentials.caller import Caller, NotAllowed
-from credentials.passes import digest_of
+from credentials.passes import digest_of, is_same
 from gateway.console.render import page
 from gateway.web import ApiError, gateway_of
 
@@ -50,9 +49,7 @@ def form_token(secret: str) -> str:
 
 async def check_form(request: Request, secret: str) -> None:
     sent = (await request.form()).get("csrf")
-    matches = isinstance(sent, str) and hmac.compare_digest(
-        sent.encode(errors="replace"), form_token(secret).encode()
-    )
+    matches = isinstance(sent, str) and is_same(form_token(secret), sent)
     # Other ports of this host, and its sibling hosts, can set our cookies. They cannot set this.
     foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
     if not secret or not matches or foreign:

@@ -53,7 +53,7 @@ async def _read(request: Request) -> "Asking":
     gateway, visitor = gateway_of(request), await signed_in(request)
     authority, title = authority_of(gateway), "This client cannot be let in"
     try:
-        asking = await authority.read(request.query_params, peer_of(request))
+        asking = await authority.read(request.query_params.multi_items(), peer_of(request))
     except NotAllowed as error:
         raise Detour(notice(request, error.status, title, error.message)) from None
     if asking.toolset and asking.toolset not in gateway.config.toolsets:
@@ -64,5 +64,6 @@ async def _read(request: Request) -> "Asking":
         return asking
     # Anyone can register any https address, so nobody is sent on to one without a click.
     if is_loopback(asking.redirect_uri.host or ""):
+        await visitor_of(request)  # nor is a stranger sent anywhere
         raise Detour(redirect(authority.refuse(asking, *asking.fault)))
     raise Detour(notice(request, 400, title, asking.fault[1] + "."))

@@ -1,7 +1,6 @@
 """Signing in: at the organisation's provider, by key, or by a link from `toolbooth open`."""
 
 import base64
-import hmac
 import re
 import time
 from urllib.parse import urlencode, urlsplit
@@ -10,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from credentials.caller import NotAllowed
-from credentials.passes import Pass, new_secret
+from credentials.passes import Pass, is_same, new_secret
 from gateway.accounts.oauth import peer_of
 from gateway.console import browser
 from gateway.console.browser import SESSION, Visitor, cookie, redirect, set_cookie
@@ -116,7 +115,7 @@ async def come_back(request: Request, gateway: Core, state: str = "", code: str 
     except (ValueError, Unsealable):
         flow = {"state": "", "until": 0, "next": "/"}
     try:
-        ours = hmac.compare_digest(state.encode(errors="replace"), flow["state"].encode())
+        ours = is_same(flow["state"], state)
         if not ours or flow["until"] < time.time() or not identities.provider:
             raise NotAllowed(
                 400, "expired", "This sign-in has expired, or began in another browser."

@@ -18,7 +18,7 @@ from plumbing.store import key
 from policies.approvals import Undecidable
 from tests.support import eventually
 from tests.support.gateway import KEYS, auth, modern
-from tests.support.people import CALLBACK, Client, bearer
+from tests.support.people import CALLBACK, Client, bearer, csrf_of
 
 CONFIG = {
     "servers": {"clock": {"hosted": "clock"}, "other": {"hosted": "clock"}},
@@ -170,6 +170,16 @@ async def test_a_code_works_once_for_its_own_client_and_verifier(gateway, alice)
     assert error(await client.redeem(answer)) == (400, "invalid_grant")
     assert await alice.status(token) == 401
     assert error(await client.redeem(answer)) == (400, "invalid_grant")
+
+
+async def test_a_second_use_ends_the_grant_also_after_signing_out(alice):
+    client = await alice.register()
+    answer = await alice.consent(client.asking())
+    token = (await client.redeem(answer)).json()["access_token"]
+    await alice.post("/sign-out", data={"csrf": csrf_of(await alice.page())})
+    assert await alice.status(token) == 200
+    assert error(await client.redeem(answer)) == (400, "invalid_grant")
+    assert await alice.status(token) == 401
 
 
 async def test_a_code_does_not_outlive_its_user(gateway, person, issuer):

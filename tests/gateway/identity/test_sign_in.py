@@ -273,7 +273,8 @@ async def test_a_chosen_name_stays_with_its_first_account_and_makes_no_admin(ser
 async def test_an_answer_meant_for_another_sign_in_is_refused(serve, person, issuer):
     gateway = await serve({"sign_in": issuer.entry()})
     ann, victim = await person(gateway), await person(gateway)
-    for wrong in ({"nonce": "x"}, {"aud": "x"}, {"azp": "x"}, {"iss": "https://x"}, {"exp": 1}):
+    elsewhere = [{"aud": "x"}, {"aud": ["booth", "x"]}, {"azp": "x"}, {"iss": "https://x"}]
+    for wrong in (*elsewhere, {"nonce": "x"}, {"exp": 1}):
         assert (await ann.sign_in_at(issuer, **ANN | wrong)).status_code == 401, wrong
     issuer.claims = ANN
     assert (await victim.get(await ann.callback())).status_code == 400
