@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from yarl import URL
 
-from credentials.caller import Caller
 from credentials.connections.config import Account, ConnectConfig
 from credentials.connections.flows import Flows
 from credentials.connections.rotation import WrongKey, check_secret_key
@@ -106,12 +105,9 @@ class Connections:
             await self._vault.note(account.shelf, user_id, said=said, scopes=wanted)
             raise NotConnected("the server needs more access than was granted") from None
 
-    async def link(self, caller: Caller, account: Account, return_url: str | None = None) -> str:
-        """Where the user's browser goes to connect. Without `return_url`, this stores nothing."""
-        if return_url is not None:
-            return await self.flows.start_for_application(caller, account, return_url)
-        page = URL(self._public_url) / "connect" / account.server
-        return str(page.with_query(user=user_tag(caller.id)))
+    def link(self, user_id: str, server: str) -> str:
+        """Our page on which the user connects."""
+        return str((URL(self._public_url) / "connect" / server).with_query(user=user_tag(user_id)))
 
     async def put_key(self, user_id: str, account: Account, secret: str) -> None:
         if account.auth.type != "key":

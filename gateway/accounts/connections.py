@@ -106,7 +106,9 @@ async def link(gateway: Core, caller: User, server: str, body: Link | None = Non
     """An address for the user's browser. With `return_url`, it ends there and not at our page."""
     account = await account_for(gateway, caller, server)
     if body and body.return_url is not None:
-        url = await gateway.connections.link(caller, account, body.return_url)
+        url = await gateway.connections.flows.start_for_application(
+            caller, account, body.return_url
+        )
     else:
         url = await gateway.accounts.link(caller, server)
     return json_reply({"url": url}, headers={"Cache-Control": "no-store"})

@@ -33,7 +33,7 @@ class Accounts:
         if target.server not in self.by_server:
             return None
         getting = self._connections.credential(caller.id, self._account(target), sealed)
-        return await self._or_refusal(getting, caller, target.server)
+        return await self._or_refusal(getting, caller, target)
 
     async def renew(
         self, caller: Caller, target: Target, rejected: Credential, answer: Unauthorized
@@ -41,7 +41,7 @@ class Accounts:
         renewing = self._connections.renew(
             caller.id, self._account(target), rejected, answer.status, answer.challenge
         )
-        return await self._or_refusal(renewing, caller, target.server)
+        return await self._or_refusal(renewing, caller, target)
 
     async def sealed(self, caller: Caller, server: str) -> bytes | None:
         keys = self.keys(caller, server)
@@ -53,7 +53,7 @@ class Accounts:
         app = await self._identities.users.get(caller.app) if caller.app else None
         if app and app.connect_url:
             return str(URL(app.connect_url).update_query(server=server))
-        return await self._connections.link(caller, self.by_server[server])
+        return self._connections.link(caller.id, server)
 
     async def needs_connection(self, caller: Caller, server: str, cause: str = "") -> Refused:
         return refusals.needs_connection(server, await self.link(caller, server), cause)
@@ -66,8 +66,9 @@ class Accounts:
         return account
 
     async def _or_refusal(
-        self, getting: Awaitable[Credential], caller: Caller, server: str
+        self, getting: Awaitable[Credential], caller: Caller, target: Target
     ) -> Credential:
+        server = target.server
         try:
             return await getting
         except ProviderDown as down:
@@ -76,6 +77,6 @@ class Accounts:
         except OutOfScope:
             raise refusals.out_of_scope(server) from None
         except NotConnected as cause:
-            if self.by_server[server].auth.is_personal:
+            if self._account(target).auth.is_personal:
                 raise await self.needs_connection(caller, server, str(cause)) from None
             raise refusals.unavailable(server, "the gateway's credential was refused") from None

@@ -33,12 +33,13 @@ Holder = Annotated[Caller, Depends(_holder)]  # of the whole account, not just o
 
 @router.get("/me")
 async def my_connections(request: Request, gateway: Core, visitor: Visitor) -> Response:
+    servers = gateway.servers  # as they are now: a reload may come while we ask for the statuses
     rows = [
         {
             "server": name,
             "status": status,
-            "about": gateway.servers[name].description,
-            "url": await gateway.connections.link(visitor, users.account(gateway, name)),
+            "about": servers[name].description,
+            "url": gateway.connections.link(visitor.id, name),
         }
         for name, status in (await users.connections_of(gateway, visitor.id)).items()
         if status != "not_connected"

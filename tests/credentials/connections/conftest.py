@@ -22,7 +22,8 @@ class Desk:
         self.connections.configure(ConnectConfig(), {"notes": self.account})
 
     async def link(self, user="alice"):
-        return URL(await self.connections.link(Caller(user, user), self.account, RETURN_URL))
+        start = self.connections.flows.start_for_application
+        return URL(await start(Caller(user, user), self.account, RETURN_URL))
 
     async def connect(self, user="alice", **answer):
         query = (await consent(await self.link(user), user)).update_query(answer).query

@@ -256,3 +256,16 @@ async def test_a_connection_under_way_does_not_reach_the_next_of_that_name(
     assert reply.status_code == 404 and not any(map(notes.grant_of, notes.access))
     await connect(gateway.url, key, "notes", "the next carol")
     assert text(await gateway.call(WHOAMI, user=key)) == "the next carol"
+
+
+async def test_a_server_that_leaves_during_a_refresh_is_unavailable(gateway, notes, monkeypatch):
+    await link_up(gateway)
+    await gateway.call(WHOAMI)
+    notes.expire()
+
+    def leave_and_refuse(_):
+        gateway.apply({})
+
+    monkeypatch.setattr(notes, "redeem", leave_and_refuse)
+    result = await gateway.call(WHOAMI)
+    assert code(result) == "unavailable" and "its entry has just changed" in text(result)
