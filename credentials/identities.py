@@ -1,12 +1,14 @@
 """From a bearer token to a Caller."""
 
 import logging
+import math
 import secrets
 import time
-from collections import OrderedDict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
+
+from cachetools import FIFOCache
 
 from credentials.attempts import Attempts
 from credentials.audience import Audience
@@ -15,7 +17,7 @@ from credentials.caller import Caller, NotAllowed, Proof
 from credentials.identity_config import DAY, OWNER, IdentityConfig, is_name
 from credentials.keys import Keys
 from credentials.members import Member, Members
-from credentials.passes import EPOCH, Pass, digest_of, earliest, new_pass, new_secret
+from credentials.passes import EPOCH, Pass, digest_of, new_pass, new_secret
 from credentials.sessions import Sessions
 from credentials.upkeep import Upkeep
 from credentials.users import User, Users, end_user_id
@@ -51,9 +53,9 @@ class Identities:
         self._members = Members(store, self.users)
         self._failures = Attempts(store, "failed attempts", most=20)
         self._store, self._outbound = store, outbound
-        self._cache: OrderedDict[tuple[str | None, ...], tuple[Caller, float]] = OrderedDict()
+        self._cache: FIFOCache[tuple[str | None, ...], tuple[Caller, float]] = FIFOCache(CACHED)
         # Short keys, and where from, that have worked: a lock-out spares them.
-        self._familiar: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._familiar: FIFOCache[tuple[str, str], None] = FIFOCache(CACHED)
         self._edition = b""  # of the config; with the store's epoch, it dates a caller
         self._upkeep = Upkeep(self.users.follow_file)
 
@@ -71,7 +73,7 @@ class Identities:
         self.config = config
         self.users.configure(config.users)
         self.keys.configure(config)
-        self._cache, self._edition = OrderedDict(), secrets.token_bytes(8)
+        self._cache, self._edition = FIFOCache(CACHED), secrets.token_bytes(8)
         self._upkeep.now()
 
     async def start(self, admin_key: str | None = None) -> None:
@@ -98,7 +100,8 @@ class Identities:
         if not bearer and not (anonymous_ok and self.config.anonymous):
             raise NotAllowed(401, "unauthorized", "Send a key or token as Authorization: Bearer.")
         digest = digest_of(bearer) if bearer else ""
-        if bearer and len(bearer) < UNGUESSABLE and (peer, digest) not in self._familiar:
+        is_short = bearer and len(bearer) < UNGUESSABLE
+        if is_short and (peer, digest) not in self._familiar:
             await self._failures.check(peer)
             cached = False
         cache, place = self._cache, (digest, acting, tenant)
@@ -111,20 +114,18 @@ class Identities:
         if shown.metrics_only and not metrics_ok:
             raise NotAllowed(403, "forbidden", "This key is for /metrics alone.")
         caller = await self.caller_of(shown, proof, member, acting, tenant)
-        if bearer and len(bearer) < UNGUESSABLE:
-            _remember(self._familiar, (peer, digest), None)
+        if is_short:
+            self._familiar[peer, digest] = None
         caller = replace(caller, epoch=edition + (await epoch or b""))
         if cached and not shown.metrics_only:
-            _remember(
-                cache, place, (caller, earliest(shown.expires, time.time() + CACHE_LIFE) or 0)
-            )
+            cache[place] = caller, min(shown.expires or math.inf, time.time() + CACHE_LIFE)
         return caller
 
     def is_current(self, raw: bytes | None, caller: Caller) -> bool:
         """Given what `epoch_key` holds now: was nothing revoked since this caller was found?"""
         if caller.epoch is None or caller.epoch == self._edition + (raw or b""):
             return True
-        self._cache = OrderedDict()
+        self._cache = FIFOCache(CACHED)
         return False
 
     def challenge(self, path: str, host: str = "") -> str:
@@ -258,9 +259,3 @@ class Identities:
 
 def _ended() -> NotAllowed:
     return NotAllowed(401, "unauthorized", "This credential has ended. Sign in again.")
-
-
-def _remember(cache: OrderedDict[Any, Any], place: Any, value: Any) -> None:
-    if len(cache) >= CACHED:
-        cache.popitem(last=False)
-    cache[place] = value

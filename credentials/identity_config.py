@@ -9,6 +9,7 @@ from plumbing.config import Seconds, Section, Strings
 from plumbing.outbound import is_loopback
 
 DAY = 86400.0
+LONGEST = 100 * 365 * 86400  # seconds for a key or a sign-in, since Redis bounds an expiry
 OWNER = "owner"
 
 
@@ -75,7 +76,7 @@ class SignInConfig(Section):
     """The claim that lists their groups. Dots reach into an object."""
     scopes: Strings = ("openid", "email", "profile")
     """What to ask the provider for."""
-    max_age: Seconds = DAY
+    max_age: Seconds = Field(DAY, le=LONGEST)
     """How long a sign-in lasts, with the grants and keys made from it."""
 
     @field_validator("issuer")

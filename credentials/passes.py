@@ -20,7 +20,6 @@ from plumbing.store import Script, Store, key
 Kind = Literal["key", "browser", "grant"]
 EPOCH = key("identity-epoch")  # changes whenever a cached caller may have lost something
 MOST = 500  # passes of one kind for one user
-LONGEST = 100 * 365 * 86400  # seconds
 
 # KEYS: the pass, its user's index. ARGV: sealed, id, milliseconds (0: for ever), most.
 _ADD = Script("""
@@ -131,8 +130,6 @@ class Passes:
     async def add(self, made: Pass) -> None:
         name = self._name(made.id)
         lasting = 0 if made.expires is None else max(1, int((made.expires - time.time()) * 1000))
-        if lasting > LONGEST * 1000:
-            raise NotAllowed(400, "invalid", "Choose an expiry within 100 years, or none.")
         values = (self._store.sealer.seal(asdict(made), name), made.id, lasting, MOST)
         if not await self._store.eval(_ADD, [name, self._index(made.user)], values):
             raise NotAllowed(409, "too_many", f"A user may hold {MOST} of these: end some first.")

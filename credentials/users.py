@@ -253,13 +253,9 @@ class Users:
         await asyncio.gather(*(Passes(self._store, kind).end_all(id) for kind in get_args(Kind)))
 
     async def _search(self, text: str) -> list[str]:
-        letters = (f"[{c.lower()}{c.upper()}]" if c.isalpha() else f"\\{c}" for c in text)
-        pattern = "".join(
-            letter if c.isascii() else c for c, letter in zip(text, letters, strict=True)
-        )
+        options = ("MATCH", f"*{''.join(map(_in_any_case, text))}*", "COUNT", 2000)
         cursor, ids = b"0", []
         while True:
-            options = ("MATCH", f"*{pattern}*", "COUNT", 2000)
             cursor, found = await self._store.run("ZSCAN", _INDEX, cursor, *options)
             ids += [raw.decode() for raw in found[::2]]
             if cursor == b"0":
@@ -273,6 +269,13 @@ class Users:
 
 def _name(id: str) -> str:
     return key("user", id)
+
+
+def _in_any_case(character: str) -> str:
+    """A Redis pattern for it. Those match bytes, so only ASCII has a choice of case."""
+    if not character.isascii():
+        return character
+    return f"[{character.lower()}{character.upper()}]" if character.isalpha() else f"\\{character}"
 
 
 def _resizing(old: User | None, new: User | None) -> dict[str, int]:

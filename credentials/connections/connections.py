@@ -93,7 +93,7 @@ class Connections:
         if ceiling is not None and not ceiling.issuperset(wanted):
             beyond = " ".join(sorted(set(wanted) - ceiling))
             log.warning("%s wants scopes outside auth.max_scopes: %.200r", account.server, beyond)
-            raise OutOfScope("the server wants a scope that the gateway may not ask for")
+            raise OutOfScope
         try:
             return await self._token(user_id, account, rejected.secret, said)
         except NotConnected:

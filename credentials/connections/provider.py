@@ -126,7 +126,7 @@ class Provider:
         If the user has connected again they are left, since revoking may end the new ones too.
         """
         for ctx, tokens in refreshed.get():
-            with suppress(StoreDown, OAuthError, httpx2.HTTPError, TimeoutError):
+            with suppress(StoreDown):
                 if not await self._vault.store.run("EXISTS", held_at(self.account.shelf, user)):
                     await self._steps.revoke(ctx, tokens)
 
@@ -204,7 +204,7 @@ class Provider:
         if error.reason == "store_failed" or isinstance(error.__cause__, StoreDown):
             return StoreDown("Redis did not answer")
         if error.reason in ("scope_excluded", "scope_not_granted"):
-            return OutOfScope("the server wants a scope that the gateway may not ask for")
+            return OutOfScope()
         outage = error.reason == "refresh_keeps_failing"
         if isinstance(error, AuthorizationRequiredError) and not outage:
             return NotConnected("the connection has expired")

@@ -31,6 +31,7 @@ from plumbing.store import key
 _BACKOFF = (0, 1, 2, 5, 10, 30)  # seconds before the next refresh, by failures so far
 _TOKENS = ("tokens", "grant_tokens")  # the kinds of record that are a user's, and a service's
 _GONE_AFTER = 5  # seconds off the bus, while Redis answers us, after which a process counts as dead
+_NOT_REVOKED = "A token was deleted but not revoked: %s"
 log = logging.getLogger(__name__)
 
 # What the refreshes of the current task have brought. The library does not say if it kept them.
@@ -111,7 +112,7 @@ class Steps(OAuthSteps):
         try:
             revoked = await super().revoke(ctx, tokens)
         except OAuthError as error:
-            log.warning("A token was deleted but not revoked: %s", error)
+            log.warning(_NOT_REVOKED, error)
             revoked = False
         # Some providers leave the access token alive, and some revoke no other kind.
         if tokens.refresh_token and not tokens.expired:
@@ -123,14 +124,22 @@ class Steps(OAuthSteps):
         client = ctx.settings.client
         if not (client and client.client_secret and ctx.http_client_factory):
             return False
-        async with asyncio.timeout(ctx.settings.token_timeout), ctx.http_client_factory() as http:
-            reply = await http.request(
-                "DELETE",
-                endpoint.replace("{client_id}", client.client_id),
-                json={"access_token": tokens.access_token},
-                auth=httpx2.BasicAuth(client.client_id, client.client_secret),
-            )
-        return reply.is_success
+        try:
+            async with (
+                asyncio.timeout(ctx.settings.token_timeout),
+                ctx.http_client_factory() as http,
+            ):
+                reply = await http.request(
+                    "DELETE",
+                    endpoint.replace("{client_id}", client.client_id),
+                    json={"access_token": tokens.access_token},
+                    auth=httpx2.BasicAuth(client.client_id, client.client_secret),
+                )
+            reply.raise_for_status()
+        except (httpx2.HTTPError, OAuthError, TimeoutError) as error:
+            log.warning(_NOT_REVOKED, str(error) or "the provider did not answer")
+            return False
+        return True
 
 
 class Records:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from credentials.caller import NotAllowed
+
 Status = Literal["connected", "not_connected", "expired"]
 
 
@@ -29,10 +31,9 @@ class ProviderDown(Exception):
 class OutOfScope(Exception):
     """The server wants a scope above the admin's ceiling, so connecting again would not help."""
 
+    def __init__(self) -> None:
+        super().__init__("the server wants a scope that the gateway may not ask for")
 
-class ConnectFailed(Exception):
+
+class ConnectFailed(NotAllowed):
     """An attempt to connect ended, and stored nothing. The message is for a person."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code, self.message = status, code, message

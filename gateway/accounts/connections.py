@@ -1,13 +1,14 @@
 """A user's connections over HTTP, and the admin's step of rotating the secret key."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from fastapi import APIRouter, Depends, Response
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from credentials.caller import Caller
-from credentials.connections import ConnectFailed, OutOfScope, ProviderDown
+from credentials.connections import OutOfScope, ProviderDown
 from credentials.connections.config import Account
 from credentials.connections.rotation import WrongKey, reseal
 from gateway.core import Gateway
@@ -35,19 +36,19 @@ class Rotation(Body):
     cursor: str | None = None
 
 
-def as_api_error(error: ConnectFailed | ProviderDown | OutOfScope) -> ApiError:
-    if isinstance(error, ConnectFailed):
-        return ApiError(error.status, error.code, error.message)
-    if isinstance(error, OutOfScope):
-        return ApiError(403, "denied", f"Cannot connect: {error}.")
-    return ApiError(503, "unavailable", f"{error}.")
+@contextmanager
+def as_api_errors() -> Iterator[None]:
+    try:
+        yield
+    except OutOfScope as error:
+        raise ApiError(403, "denied", f"Cannot connect: {error}.") from None
+    except ProviderDown as error:
+        raise ApiError(503, "unavailable", f"{error}.") from None
 
 
 async def _explained() -> AsyncIterator[None]:
-    try:
+    with as_api_errors():
         yield
-    except (ConnectFailed, ProviderDown, OutOfScope) as error:
-        raise as_api_error(error) from None
 
 
 router = APIRouter(prefix="/v1", tags=["connections"], dependencies=[Depends(_explained)])

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pydantic import Field, ValidationError
 
 from credentials.caller import Caller
+from credentials.identity_config import LONGEST
 from credentials.passes import Pass
 from gateway.core import Gateway
 from gateway.web import ApiError
@@ -17,7 +18,7 @@ class NewKey(Section):
     """Whose key it is."""
     label: str = Field("", max_length=200)
     """What it is for."""
-    expires_in: Seconds | None = Field(None, le=100 * 365 * 86400)
+    expires_in: Seconds | None = Field(None, le=LONGEST)
     """Seconds, or like 30d. Default: never."""
     toolset: str | None = None
     """All that it may use."""

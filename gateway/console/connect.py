@@ -9,10 +9,10 @@ from fastapi.responses import RedirectResponse
 from yarl import URL
 
 from credentials.caller import Caller
-from credentials.connections import ConnectFailed, OutOfScope, ProviderDown
+from credentials.connections import ConnectFailed
 from credentials.connections.config import Account, callback_url, document_url
 from credentials.connections.connections import user_tag
-from gateway.accounts.connections import account_for, as_api_error, store_key
+from gateway.accounts.connections import account_for, as_api_errors, store_key
 from gateway.console.browser import SESSION, Visitor, cookie, signed_in
 from gateway.console.render import page
 from gateway.core import Gateway
@@ -29,10 +29,10 @@ def failing_as_a_page(handler: Handler) -> Handler:
     @wraps(handler)
     async def handle(request: Request, **rest: Any) -> Response:
         try:
-            return await handler(request, **rest)
-        except (ApiError, ConnectFailed, ProviderDown, OutOfScope) as error:
-            failure = error if isinstance(error, ApiError) else as_api_error(error)
-            return page(request, "connect_failed.html", failure.status, message=failure.message)
+            with as_api_errors():
+                return await handler(request, **rest)
+        except (ApiError, ConnectFailed) as error:
+            return page(request, "connect_failed.html", error.status, message=error.message)
 
     return handle
 
