@@ -342,3 +342,29 @@ async def test_the_sizes_of_groups_follow_every_change(one):
     assert await one.users.groups() == {"a": 2, "b": 1, "d": 1, "e": 1}
     one.configure(IdentityConfig(users={"eve": {"groups": ["a"]}}))
     assert await one.users.groups() == {"a": 2, "b": 1, "d": 1}
+
+
+async def test_an_entry_gives_no_rights_that_come_from_elsewhere(one):
+    customer = await one.authenticate("app-key", acting="customer-1")
+    await one.users.ensure(users.User("ann", "ann", "sign_in", ("staff",)))
+    for id, entry in [
+        (customer.id, UserConfig(admin=True)),
+        (customer.id, UserConfig(acts_for="*")),
+        ("ann", UserConfig(admin=True)),
+        ("ann", UserConfig(groups="finance")),
+    ]:
+        assert await status(one.users.put(id, entry)) == 400
+    assert (await one.users.put("ann", UserConfig())).groups == ("staff",)
+
+
+async def test_edits_at_the_same_moment_keep_the_sizes_of_groups_right(one):
+    await asyncio.gather(*(one.users.put("bob", UserConfig(groups=group)) for group in "abc"))
+    [group] = (await one.users.get("bob")).groups
+    assert await one.users.groups() == {"apps": 1, "support": 1, group: 1}
+
+
+async def test_the_key_of_an_applications_user_ends_with_the_application(one, root):
+    customer = await one.authenticate("app-key", acting="customer-1")
+    _, secret = await one.keys.make(customer.id, by=root)
+    one.users.configure({})
+    assert await status(one.authenticate(secret)) == 401

@@ -141,6 +141,13 @@ async def test_github_is_told_to_delete_the_token(imitate):
     assert headers["authorization"] == "Basic dXM6b3Vycw=="
 
 
+async def test_github_not_deleting_it_is_reported_and_logged(imitate, caplog):
+    _, ours = await imitate("github")  # the local provider has no such route
+    await ours.connect()
+    assert not await ours.connections.disconnect("alice", ours.account)
+    assert "not revoked" in caplog.text and await ours.status() == "not_connected"
+
+
 async def test_entra_is_discovered_though_it_lists_no_pkce(imitate, provider, desk):
     notes = await provider()
     notes.published["code_challenge_methods_supported"] = None

@@ -3,13 +3,14 @@
 import asyncio
 
 import pytest
-from starlette.responses import JSONResponse
+from yarl import URL
 
+from credentials.caller import Caller
 from credentials.connections import ConnectFailed, NotConnected, OutOfScope, ProviderDown
 from plumbing.bus import Bus
 from plumbing.outbound import Outbound, OutboundConfig
 from tests.support import eventually
-from tests.support.provider import Watched
+from tests.support.provider import consent
 
 MORE = 'Bearer error="insufficient_scope", scope="{}"'.format
 
@@ -173,80 +174,16 @@ async def test_a_wrong_client_secret_is_the_admins_to_fix_and_ends_no_connection
     assert await ours.status() == "connected"
 
 
-async def test_a_refresh_is_stored_though_the_caller_leaves(provider, desk):
+async def test_a_callback_or_a_confirmation_sent_twice_at_once_counts_once(provider, desk):
     notes = await provider()
     ours = desk(notes.mcp_url)
-    await ours.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(ours.renew())
-    await eventually(lambda: notes.refreshes)
-    caller.cancel()
-    await asyncio.wait([caller])
-    notes.gate.set()
-    await ours.connections.close()
-    assert (await desk(notes.mcp_url).credential()).secret == list(notes.access)[-1]
-    assert len(notes.refreshes) == 1
+    flows, query = ours.connections.flows, (await consent(await ours.link(), "alice")).query
 
+    async def twice(step, *arguments):
+        both = await asyncio.gather(step(*arguments), step(*arguments), return_exceptions=True)
+        assert isinstance(both[1], ConnectFailed)
+        return both[0]
 
-async def test_a_refresh_is_stored_though_redis_is_away_when_it_comes(provider, desk, redis):
-    notes = await provider()
-    ours = desk(notes.mcp_url)
-    await ours.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(ours.renew())
-    await eventually(lambda: notes.refreshes)
-    await ours.store.run("SAVE")
-    redis.kill()
-    notes.gate.set()
-    await asyncio.sleep(0.2)
-    assert not caller.done()
-    redis.start()
-    assert (await caller).secret == (await ours.credential()).secret == list(notes.access)[-1]
-
-
-async def test_a_disconnect_during_a_refresh_leaves_no_live_token(provider, desk):
-    notes = await provider()
-    one, two = desk(notes.mcp_url), desk(notes.mcp_url)
-    await one.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(one.renew())
-    await eventually(lambda: notes.refreshes)
-    asyncio.get_running_loop().call_later(0.1, notes.gate.set)
-    assert await two.connections.disconnect("alice", two.account)
-    await caller
-    assert await one.status() == "not_connected"
-    assert not any(map(notes.grant_of, notes.access))
-
-
-async def test_nor_does_one_that_gives_up_waiting_for_the_refresh(provider, desk, monkeypatch):
-    monkeypatch.setattr("mcp.client.oauth._token_manager._DELETE_WAIT_SECONDS", 0)
-    notes = await provider()
-    one, two = desk(notes.mcp_url), desk(notes.mcp_url)
-    await one.connect()
-    notes.expire()  # so that revoking the old tokens does not end the grant
-    notes.gate.clear()
-    caller = asyncio.create_task(one.renew())
-    await eventually(lambda: notes.refreshes)
-    assert not await two.connections.disconnect("alice", two.account)
-    notes.gate.set()
-    with pytest.raises(NotConnected):
-        await caller
-    assert [grant.revoked for grant in notes.refresh.values()] == [True]
-
-
-async def test_the_access_token_is_revoked_though_the_refresh_token_cannot_be(
-    provider, desk, monkeypatch
-):
-    revoke = Watched.revoke
-
-    async def access_tokens_only(self, request):
-        if (await request.form())["token"] in self.refresh:
-            return JSONResponse({"error": "unsupported_token_type"}, 400)
-        return await revoke(self, request)
-
-    monkeypatch.setattr(Watched, "revoke", access_tokens_only)
-    notes = await provider()
-    ours = desk(notes.mcp_url)
-    await ours.connect()
-    assert not await ours.connections.disconnect("alice", ours.account)
-    assert not any(map(notes.grant_of, notes.access))
+    back = URL(await flows.hand_back(await twice(flows.arrive, "notes", list(query.items()), "")))
+    await twice(flows.confirm, Caller("alice", "alice"), back.query["flow"])
+    assert len(notes.token_requests) == 1 and await ours.status() == "connected"

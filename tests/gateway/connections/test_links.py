@@ -85,6 +85,15 @@ async def test_a_callback_counts_once_and_only_at_its_own_server(gateway, notes,
     assert len(notes.token_requests) == 1
 
 
+async def test_a_session_that_ended_on_the_way_stores_nothing(gateway, notes, tab):
+    alice = await tab(gateway, "alice")
+    callback = await consent(await alice.onward(await link(gateway)), "alice@notes")
+    await gateway.core.identities.sessions.close(alice.cookies["toolbooth_session"])
+    page = await alice.get(str(callback))
+    assert page.status_code == 403 and "no longer signed in" in page.text
+    assert await nobody_is_connected(gateway) and not notes.token_requests
+
+
 async def test_declining_at_the_provider_is_explained_in_our_words(gateway, notes, tab):
     alice = await tab(gateway, "alice")
     state = URL(await alice.onward(await link(gateway))).query["state"]
@@ -175,6 +184,7 @@ async def test_one_user_cannot_begin_flows_without_end(gateway, monkeypatch):
     users = ["alice"] * 3 + ["bob"]
     replies = [await gateway.http.post(**ask, headers=auth(user)) for user in users]
     assert [reply.status_code for reply in replies] == [200, 200, 429, 200]
+    assert replies[2].headers["retry-after"] == "60"
 
 
 async def test_the_metadata_document_names_itself_and_the_callback_that_is_used(serve, notes):

@@ -38,6 +38,8 @@ async def test_the_old_key_stays_needed_while_a_replica_still_seals_with_it(serv
     ahead = await serve({"servers": {}}, secret_key=f"{NEW},{SECRET_KEY}")
     reply = await ahead.http.post("/v1/admin/vault/rotate", headers=auth("root"))
     assert reply.json()["cursor"] is None
+    stray = await ahead.http.post(reply.url, json={"cursor": "00"}, headers=auth("root"))
+    assert (stray.status_code, stray.json()["error"]["code"]) == (409, "wrong_key")
 
     async def both_are_needed():
         return await store.run("SCARD", WITNESSES) == 2

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.gateway import KEYS, auth, code, text
+from tests.support.people import csrf_of
 from tests.support.provider import RETURN_URL, connect, consent, redirect_of
 
 WHOAMI = "notes__whoami"
@@ -269,3 +270,25 @@ async def test_a_server_that_leaves_during_a_refresh_is_unavailable(gateway, not
     monkeypatch.setattr(notes, "redeem", leave_and_refuse)
     result = await gateway.call(WHOAMI)
     assert code(result) == "unavailable" and "its entry has just changed" in text(result)
+
+
+async def test_deleting_an_application_revokes_for_its_users_before_it_answers(gateway, notes):
+    key, root = "the-key-of-an-application", auth("root")
+    await gateway.http.put("/v1/admin/users/app", json={"key": key, "acts_for": "*"}, headers=root)
+    await connect(gateway.url, key, "notes", "sam@notes", {"Toolbooth-User": "sam"})
+    await gateway.http.delete("/v1/admin/users/app", headers=root)
+    assert notes.access and not any(map(notes.grant_of, notes.access))
+
+
+async def test_an_admin_ends_a_users_connection_and_client_in_the_console(gateway, notes, person):
+    await link_up(gateway)
+    alice, root = await person(gateway), await person(gateway)
+    await alice.sign_in(KEYS["alice"])
+    token = (await alice.grant()).tokens["access_token"]
+    [grant] = await gateway.core.identities.grants.list("alice")
+    await root.sign_in(KEYS["root"])
+    form = {"csrf": csrf_of(await root.get("/me")), "user": "alice"}
+    await root.post("/connections/revoke", data=form | {"server": "notes"})
+    await root.post("/users/revoke-client", data=form | {"id": grant.id})
+    assert (await status(gateway), await alice.status(token)) == ("not_connected", 401)
+    assert not any(map(notes.grant_of, notes.access))

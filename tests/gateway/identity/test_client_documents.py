@@ -1,0 +1,77 @@
+"""Clients whose id is the address of their metadata."""
+
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.gateway import KEYS
+from tests.support.people import CALLBACK, Client
+
+
+@pytest.fixture
+async def publisher(stack, tmp_path, monkeypatch):
+    """An https site on loopback that serves `document`, and that the gateway trusts."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False)
+    pem, file = serialization.Encoding.PEM, tmp_path / "site.pem"
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    file.write_bytes(private + builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    serving, trusting = (
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    )
+    serving.load_cert_chain(file)
+    trusting.load_verify_locations(file)
+    monkeypatch.setattr("plumbing.outbound.ssl_context", lambda: trusting)
+
+    async def document(_):
+        site.fetches += 1
+        return web.json_response(site.document, headers={"Cache-Control": "max-age=60"})
+
+    app = web.Application()
+    app.router.add_get("/client.json", document)
+    site = TestServer(app, host="127.0.0.1")
+    await site.start_server(ssl=serving)
+    stack.push_async_callback(site.close)
+    site.url, site.fetches = f"https://localhost:{site.port}/client.json", 0
+    site.document = {"client_id": site.url, "client_name": "Desk", "redirect_uris": [CALLBACK]}
+    return site
+
+
+async def test_a_client_may_be_known_by_its_metadata_document(serve, person, publisher):
+    gateway = await serve({})
+    alice = await person(gateway)
+    await alice.sign_in(KEYS["alice"])
+    client = Client(alice, {"client_id": publisher.url})
+    assert "private" in (await alice.get(client.asking())).text
+    assert publisher.fetches == 0
+
+    gateway.apply({"allow_private": ["localhost"]})
+    good = publisher.document
+    for publisher.document in (
+        good | {"client_id": "https://trusted.example.com/client.json"},
+        good | {"client_secret": "x"},
+        good | {"token_endpoint_auth_method": "private_key_jwt"},
+        good | {"redirect_uris": [CALLBACK, "javascript:x"]},
+        good | {"client_name": "x" * 20_000},
+        [good],
+    ):
+        assert (await alice.get(client.asking())).status_code == 400
+
+    publisher.document, publisher.fetches = good, 0
+    for end, fault in {"x": "answered 404", "#": "no fragment", "/..": "plain path"}.items():
+        assert fault in (await alice.get(client.asking(client_id=publisher.url + end))).text
+    assert "Comes from localhost" in (await alice.get(client.asking())).text
+    client.tokens = (await client.redeem(await alice.consent(client.asking()))).json()
+    assert await alice.status((await client.refresh()).json()["access_token"]) == 200
+    assert publisher.fetches == 1
