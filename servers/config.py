@@ -105,11 +105,16 @@ class ServerConfig(HostedOptions):
             for name, value in values.items()
         }
 
-    @field_validator("protocol", mode="before")
+    @field_validator("env")
     @classmethod
-    def _unquoted(cls, value: Any) -> Any:
-        """YAML reads an unquoted revision as a date."""
-        return value and str(value)
+    def _exportable(cls, env: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in env.items():
+            if not name or not name.isprintable() or "=" in name:
+                shown = re.sub("(?s)=.+", "=…", name)  # the rest may be a secret
+                raise ValueError(f"{shown!r} is not a variable's name: write NAME: value")
+            if "\0" in value.get_secret_value():
+                raise ValueError(f"{name} has a NUL: remove it")
+        return env
 
     @model_validator(mode="after")
     def _of_one_kind(self) -> Self:

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ import yaml
 
 from gateway.config.source import ConfigError, Place, Source, read_text, why_unreadable
 
-MAX_VALUES = 1_000_000  # YAML's aliases can make a few lines stand for billions
+MAX_GROWTH = 2_000_000  # characters; YAML's aliases can make a few lines stand for billions
 
 # What a copy from a web page brings along: a code fence, and no-break spaces around a key.
 _FENCE = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 _SPACING = re.compile(r"(?m)^[ \xa0-]*(?:[\w.]+[ \xa0]*[:=][ \xa0]*)?")
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/|[\xa0\x1a]")
+# An unclosed string or comment matches too, or its end would be sought again from each later start.
+_STRING = r'"(?:[^"\\\n]|\\.)*"?'
+_COMMENT = re.compile(rf"//[^\n]*|/\*[\s\S]*?\*/|[\xa0\x1a]|({_STRING}|/\*[\s\S]*)")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 _JSON_TOKEN = re.compile(rf"({_STRING})(\s*:)?|[{{}}\[\],\n]")
-_TOML_KEY = re.compile(r"\s*\[\[?(?P<table>[^=]+?)\]\]?\s*(#.*)?$|\s*(?P<key>[^#=\[]+?)\s*=")
+_TOML_KEY = re.compile(r"\[\[?(?P<table>[^=]+?)\]\]?\s*(#.*)?$|(?P<key>[^#=\[]+)=")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
@@ -44,7 +46,7 @@ def parse(text: str, path: Path) -> Source:
         else:
             _read_yaml(source, text)
     except RecursionError:
-        raise ConfigError(source.at((), "this is nested too deeply, or holds itself")) from None
+        raise ConfigError(source.at((), "this is nested too deeply")) from None
     if source.data is None:
         raise ConfigError(source.at((), "the file is empty; `toolbooth init` writes a start"))
     if not isinstance(source.data, dict):
@@ -68,8 +70,29 @@ def _read_yaml(source: Source, text: str) -> None:
     except yaml.reader.ReaderError as error:
         row = text.encode()[: error.position].count(b"\n")
         raise ConfigError(source.at((), "remove the control character", row + 1)) from None
-    source.data = root and _yaml_value(source, root, ())
+    if root:
+        _refuse_growth(source, root, 10 * len(text) + MAX_GROWTH)
+        source.data = _yaml_value(source, root, ())
     return None
+
+
+def _refuse_growth(source: Source, root: yaml.Node, most: int) -> None:
+    """Measure what the aliases stand for before writing any out, looking at each node once."""
+    sizes: dict[yaml.Node, int] = {}
+
+    def size(node: yaml.Node) -> int:
+        if isinstance(node, yaml.ScalarNode):
+            return 10 + len(node.value)
+        if node not in sizes:
+            sizes[node] = most  # what it counts for inside itself
+            parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[node] = 10 + sum(map(size, parts))
+        if sizes[node] > most:
+            fix = "this holds itself, or its aliases stand for far too much; use fewer"
+            raise ConfigError(source.at((), fix, node.start_mark.line + 1))
+        return sizes[node]
+
+    size(root)
 
 
 def _yaml_fix(line: str) -> str:
@@ -81,8 +104,6 @@ def _yaml_fix(line: str) -> str:
 
 
 def _yaml_value(source: Source, node: yaml.Node, place: Place) -> Any:
-    if len(source.lines) + len(source.repeats) > MAX_VALUES:
-        raise ConfigError(source.at((), f"this holds more than {MAX_VALUES:,} values"))
     if not node.tag.startswith("tag:yaml.org,2002:"):
         raise ConfigError(source.at(place, "put quotes around a value that starts with !"))
     if isinstance(node, yaml.ScalarNode):
@@ -106,10 +127,12 @@ def _pairs(source: Source, node: yaml.Node, place: Place) -> list[tuple[yaml.Nod
     ):
         raise ConfigError(source.at(place, "write `key: value`, and quote a value with { or ["))
     pairs = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
+    taken = {key.value for key, _ in pairs}
     for merged in (value for key, value in node.value if key.tag.endswith(":merge")):
         for base in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
-            taken = {key.value for key, _ in pairs}
-            pairs += [pair for pair in _pairs(source, base, place) if pair[0].value not in taken]
+            brought = [pair for pair in _pairs(source, base, place) if pair[0].value not in taken]
+            taken.update(key.value for key, _ in brought)
+            pairs += brought
     return pairs
 
 
@@ -133,6 +156,8 @@ def _read_json(source: Source, text: str) -> None:
         fix = "check the commas, the brackets and the straight double quotes"
         if "escape" in error.msg:
             fix = "write each backslash twice"
+        elif text.startswith("/*", error.pos):
+            fix = "close the comment with */"
         message = f"not JSON at column {error.colno}: {error.msg.removesuffix(' at')}; {fix}"
         raise ConfigError(source.at((), message, error.lineno)) from None
     place: list[str | int] = []
@@ -160,7 +185,7 @@ def _read_toml(source: Source, text: str) -> None:
         raise ConfigError(source.at((), f"not TOML: {error}", line)) from None
     table: Place = ()
     for number, row in enumerate(text.split("\n"), 1):
-        if match := _TOML_KEY.match(row):
+        if match := _TOML_KEY.match(row.strip()):
             with suppress(tomllib.TOMLDecodeError):  # a line inside a long string or array
                 place = _toml_place(match["table"] or match["key"])
                 table, place = (place, ()) if match["table"] else (table, place)

@@ -29,7 +29,7 @@ class Variables:
         def value(match: re.Match[str]) -> str:
             return "${" if match[1] is None else self.used.setdefault(match[1], self._get(match[1]))
 
-        return REFERENCE.sub(value, text)
+        return _usable(REFERENCE.sub(value, _usable(text)))
 
     def read(self, name: str) -> str:
         path = self.folder / os.path.expanduser(name)
@@ -57,6 +57,13 @@ class Variables:
                 f"{self.folder / '.env'}, or write ${{{name}:-default}}"
             )
         return self.values[name]
+
+
+def _usable(text: str) -> str:
+    """No path, argument or header can hold these."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("remove the NUL, or half of a character, that this holds")
+    return text
 
 
 def map_strings(value: Any, change: Callable[[str, Place], Any], place: Place = ()) -> Any:

@@ -50,6 +50,11 @@ def loaded(tmp_path):
         (GIT + "users:\n  a: {key: ${KEY}}\n", 5, "put quotes around"),
         (GIT + "\tshared: true\n", 4, "spaces, not tabs"),
         (GIT + "    cwd: \x00\n", 4, "control character"),
+        (GIT + '    args: [a, "b\\0"]\n', 4, "servers.git.args[1]: remove the NUL"),
+        (GIT + '    env:\n      A: "\\0"\n', 5, "servers.git.env.A: remove the NUL"),
+        (GIT + '    cwd: "~a\\0"\n', 4, "servers.git.cwd: remove the NUL"),
+        (GIT + 'ca_file: "${file:a\\0}"\n', 4, "ca_file: remove the NUL"),
+        (GIT + '    env: {"A\\0": b}\n', 4, "servers.git.env: 'A\\x00' is not a variable's name"),
         ("servers: [git]\n", 1, "write keys and values"),
         ("servers: &a {git: *a}\n", 1, "holds itself"),
         ("# nothing\n", 1, "empty"),
@@ -72,6 +77,7 @@ def test_a_mistake_names_the_file_the_line_and_the_fix(loaded, tmp_path, text, l
         ("a.json", '{"mcpServers": {"a": {"command": "x"},\n"a": {}}}', 2, "repeats line 1"),
         ("a.json", '/*\n*/{"mcpServers": {"a/b": {\n"serverUrl": "x"}}}', 3, "whole address"),
         ("a.json", '{"mcpServers": {"a": {"command": "x", "args": ["",\n"${env:NO}"]}}}', 2, "NO"),
+        ("a.json", '{"mcpServers": {"a": {"command": "\\ud83d"}}}', 1, "half of a character"),
         ("a.json", '{"theme": "dark"}', 1, "no MCP servers"),
         ("a.toml", "[mcp_servers.a]\ncommand = x\n", 2, "not TOML"),
         ("a.toml", '\n[mcp_servers."a.b"]\ncommand = "x"\nargs = 1\n', 4, "write a list"),
@@ -82,6 +88,37 @@ def test_a_mistake_in_a_clients_file_does_too(loaded, name, text, line, fix):
         loaded(text, name)
     assert f"{name}:{line}: " in caught.value.message
     assert fix in caught.value.message
+
+
+def layers(form):
+    """Each line stands for nine of the one before."""
+    rows = [f"x-{n + 1}: &a{n + 1} " + form.replace("…", f"*a{n}, " * 9) for n in range(30)]
+    return "\n".join(["x-0: &a0 {}", *rows])
+
+
+STALLS = {
+    "merges.yaml": (layers("{<<: […]}"), ":7: .*aliases"),
+    "lists.yaml": (layers("[…]"), ":7: .*aliases"),
+    "text.yaml": (f"x-a: &a {'a' * 10**5}\nx-b: [{'*a,' * 10**4}]", ":2: .*aliases"),
+    "comments.json": ("{\n" + "/* " * 10**5, ":2: .*close the comment"),
+    "quotes.json": ('{\n"' + '\\"' * 10**5, ":2: .*Unterminated string"),
+    "spaces.toml": (f'a = """\n{" " * 10**5}b{" " * 10**5}c"""', "no MCP servers"),
+}
+
+
+@pytest.mark.parametrize("name", STALLS)
+def test_a_small_file_that_would_take_hours_to_read_is_refused(loaded, name):
+    text, said = STALLS[name]
+    with pytest.raises(ConfigError, match=said):
+        loaded(text, name)
+
+
+@pytest.mark.parametrize("entry", ["env_file: more.env", "args: ['${file:more.env}']"])
+def test_a_nul_that_another_file_brings_is_a_mistake_too(loaded, tmp_path, entry):
+    (tmp_path / "more.env").write_text("NAME=hush\0hush\n")
+    with pytest.raises(ConfigError, match=r"servers\.git\..*NUL") as caught:
+        loaded(f"{GIT}    {entry}\n")
+    assert "hush" not in caught.value.message
 
 
 def test_mistakes_come_together_and_quote_no_secret(loaded):
