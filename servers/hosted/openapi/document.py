@@ -9,6 +9,9 @@ import yaml
 
 from plumbing.codec import BadJson, Json, decode
 
+# What reading a member of the wrong shape raises.
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
 
 class Unusable(ValueError):
     """A document or an operation that cannot become tools. The message says why."""
@@ -41,7 +44,7 @@ class Document:
         except BadJson:
             try:
                 root = yaml.load(text, _Loader)
-            except yaml.YAMLError as error:
+            except (yaml.YAMLError, *MALFORMED) as error:
                 mark = getattr(error, "problem_mark", None)
                 place = f" (line {mark.line + 1})" if mark else ""
                 raise Unusable(f"it is neither JSON nor YAML{place}") from None
@@ -50,8 +53,11 @@ class Document:
         if not isinstance(root, dict) or not str(root.get("openapi")).startswith("3."):
             raise Unusable("it is not an OpenAPI 3 document, which has a line `openapi: 3.x`")
         self.root: Json = root
+        self.address = address(root)
 
-    def at(self, reference: str) -> Any:
+    def at(self, reference: object) -> Any:
+        if not isinstance(reference, str):
+            raise Unusable("it has a `$ref` that is not text")
         if not reference.startswith("#/"):
             raise Unusable(f"it refers outside the document, to {reference[:80]}: bundle it")
         node: Any = self.root
@@ -80,10 +86,13 @@ def address(holder: Json) -> str | None:
     """The first of the `servers` of a document or an operation, with its variables filled in."""
     if not holder.get("servers"):
         return None
-    server = holder["servers"][0]
-    url = str(server.get("url", ""))
-    for name, variable in (server.get("variables") or {}).items():
-        url = url.replace(f"{{{name}}}", str(variable.get("default", "")))
+    try:
+        server = holder["servers"][0]
+        url = str(server.get("url", ""))
+        for name, variable in (server.get("variables") or {}).items():
+            url = url.replace(f"{{{name}}}", str(variable.get("default", "")))
+    except MALFORMED:
+        raise Unusable("its `servers` is not a list like [{url: https://example.com}]") from None
     return url
 
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from plumbing.codec import Json, digest, encode
 from plumbing.patterns import matches
-from servers.hosted.openapi.document import Document, Unusable, address, prose
+from servers.hosted.openapi.document import MALFORMED, Document, Unusable, address, prose
 from servers.hosted.openapi.plan import FORM, MULTIPART, READS, Plan, Slot
 from servers.hosted.openapi.schemas import Schemas
 
@@ -21,7 +21,6 @@ _OURS = re.compile(
     r"|content-(type|length|encoding)|accept(-encoding)?|idempotency-key|forwarded|x-forwarded-.*"
     r"|x-(http-)?method(-override)?|x-(original|rewrite)-url)"
 )
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 def convert(text: bytes, include: list[str], headers: list[str]) -> Json:
@@ -51,10 +50,8 @@ def convert(text: bytes, include: list[str], headers: list[str]) -> Json:
                 rivals = [other for other in shapes[method, len(shape)] if _is_rival(other, shape)]
                 plans[name] = converted.plan | {"rivals": rivals}
                 size += len(encode(tools[-1]))
-        except Unusable as reason:
-            problems.append(f"{route} was skipped: {reason}")
-        except _MALFORMED:
-            problems.append(f"{route} was skipped: it is not valid OpenAPI")
+        except MALFORMED as error:
+            problems.append(_skipped(route, error))
         if size > TOOLS_BYTES:
             raise Unusable(
                 f"its {len(operations):,} operations are too many: list some in `include`"
@@ -62,7 +59,7 @@ def convert(text: bytes, include: list[str], headers: list[str]) -> Json:
     problems += [f"`include` has {pattern}, which matches nothing" for pattern in sorted(unmatched)]
     if not tools:
         raise Unusable(f"it gives no tools ({problems[0]})" if problems else "it has no operations")
-    return {"tools": tools, "plans": plans, "problems": problems, "address": address(document.root)}
+    return {"tools": tools, "plans": plans, "problems": problems, "address": document.address}
 
 
 def _operations(document: Document, problems: list[str]) -> Iterator[tuple[str, str, Json]]:
@@ -74,9 +71,13 @@ def _operations(document: Document, problems: list[str]) -> Iterator[tuple[str, 
                 parameters = (item.get("parameters") or []) + (own.get("parameters") or [])
                 shared = {"servers": item.get("servers")}
                 yield method.upper(), path, shared | own | {"parameters": parameters}
-        except (Unusable, *_MALFORMED) as error:
-            reason = error if isinstance(error, Unusable) else "it is not valid OpenAPI"
-            problems.append(f"{path} was skipped: {reason}")
+        except MALFORMED as error:
+            problems.append(_skipped(path, error))
+
+
+def _skipped(route: str, error: Exception) -> str:
+    reason = error if isinstance(error, Unusable) else "it is not valid OpenAPI"
+    return f"{route} was skipped: {reason}"
 
 
 def _shape(path: str) -> list[str]:
@@ -110,7 +111,7 @@ class _Operation:
             needs_body=False,
             accept=self._accept(),
         )
-        own, usual = address(operation), address(document.root)
+        own, usual = address(operation), document.address
         if own and usual and own.split("//")[-1].rstrip("/") != usual.split("//")[-1].rstrip("/"):
             raise Unusable(f"it is served from another address, {own}")
         parameters = map(document.follow, operation["parameters"])
@@ -207,6 +208,8 @@ class _Operation:
 
     def _add(self, slot: Slot, source: Any, required: bool, description: object = None) -> None:
         """Offer an argument, under a name that every model API accepts and no other one has."""
+        if not isinstance(slot["style"], str):
+            raise Unusable(f"the `style` of {slot['name']} is not text")
         name = re.sub(r"[^A-Za-z0-9_.-]+", "_", re.sub(r"^[$@]+|\]|\[\]$", "", slot["name"]))[:50]
         while not name or name in self.plan["slots"]:
             name = f"{'body' if slot['place'] == 'field' else slot['place']}_{name}"

@@ -1,6 +1,7 @@
 """From a document to tools, and from arguments to requests."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
@@ -13,7 +14,7 @@ from yarl import URL
 from gateway.surface.lint import lint
 from servers.exchange import Declined
 from servers.hosted.openapi import operations
-from servers.hosted.openapi.document import Unusable
+from servers.hosted.openapi.document import Document, Unusable
 from servers.hosted.openapi.operations import convert
 from servers.hosted.openapi.requests import prepare
 
@@ -160,11 +161,36 @@ def test_a_file_from_windows_reads_the_same():
         ("<html>", "not an OpenAPI 3 document"),
         ("openapi: 3.1.0", "no operations"),
         ("openapi: 3.1.0\npaths: {/a: {$ref: '#/paths/~1a'}}", "round in a circle"),
+        ("openapi: 3.1.0\npaths: {$ref: 1}", "a `.ref` that is not text"),
+        ("openapi: 3.1.0\npaths: {$ref: paths.yaml}", "to paths.yaml: bundle it"),
+        ("openapi: 3.1.0\nservers: https://a.example", "its `servers` is not a list like"),
+        ("openapi: 3.1.0\nx: !!bool maybe", "neither JSON nor YAML"),
     ],
 )
 def test_an_unusable_document_says_why(text, reason):
     with pytest.raises(Unusable, match=reason):
         convert(text.encode(), [], [])
+
+
+def spoilt(node, wrong):
+    """Each copy of a document that has `wrong` in place of one member."""
+    yield wrong
+    if isinstance(node, dict):
+        yield from (node | {key: each} for key in node for each in spoilt(node[key], wrong))
+    elif isinstance(node, list):
+        for at, item in enumerate(node):
+            yield from ([*node[:at], each, *node[at + 1 :]] for each in spoilt(item, wrong))
+
+
+@pytest.mark.parametrize("wrong", [1, [[]], {"$ref": {}}])
+def test_a_member_of_the_wrong_shape_gives_a_reason_or_tools_that_can_be_called(wrong):
+    called = 0
+    for document in spoilt(Document(SHOP).root, wrong):
+        with suppress(Unusable):
+            for plan in convert(json.dumps(document).encode(), [], [])["plans"].values():
+                with suppress(Declined):
+                    called += bool(prepare(BASE, plan, dict.fromkeys(plan["slots"], "a")))
+    assert called > 500
 
 
 @pytest.mark.parametrize(
