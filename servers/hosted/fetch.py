@@ -1,6 +1,7 @@
 """`hosted: fetch`: a page as readable text, from the allowed hosts alone."""
 
 import asyncio
+import math
 import os
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from aiohttp import ClientResponse, ClientSession
 from yarl import URL
 
 from plumbing.codec import Json, decode
-from plumbing.outbound import Outbound
+from plumbing.outbound import Outbound, retry_after
 from plumbing.patterns import matches_any
 from servers.exchange import Declined, NotSent, Request, Unanswered
 from servers.hosted import web
@@ -87,14 +88,8 @@ class Fetch(Hosted):
         )
 
     async def _read(self, response: ClientResponse, user: str) -> Json:
-        if response.status >= 500 or response.status in (408, 429):
-            # Not Throttled: one site's limit must not hold up reading the others.
-            raise Unanswered(f"the site answered {response.status}")
         if response.status >= 300:
-            said = f"The site answered {response.status}."
-            if response.status in (400, 404, 410, 414):
-                raise Declined("invalid_arguments", f"{said} Check the URL, or try another.")
-            raise Declined("denied", f"{said} It will not serve this page: try another source.")
+            raise _failure(response)
         body = bytearray()
         while len(body) <= self._limit and (chunk := await response.content.readany()):
             body += chunk
@@ -115,3 +110,17 @@ class Fetch(Hosted):
         if (text := web.text_of(body, response)) is None:
             raise Unreadable("it is not text or HTML")
         return text
+
+
+def _failure(response: ClientResponse) -> Exception:
+    status, wait = response.status, retry_after(response)
+    said = f"The site answered {status}."
+    if status == 429 or (status >= 400 and wait):
+        # Unanswered would be sent again at once, and Throttled would hold up reading other sites.
+        pause = f"{math.ceil(wait)} s" if wait else "a while"
+        return Declined("unavailable", f"{said} Wait {pause} before you ask it again.")
+    if status >= 500 or status == 408:
+        return Unanswered(f"the site answered {status}")
+    if status in (400, 404, 410, 414):
+        return Declined("invalid_arguments", f"{said} Check the URL, or try another.")
+    return Declined("denied", f"{said} It will not serve this page: try another source.")

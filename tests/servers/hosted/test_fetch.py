@@ -113,6 +113,16 @@ async def test_failures_say_what_to_do_and_spare_other_pages(host, site):
     assert "has no text" in text(await fetch(gateway, f"{broken.url}/empty"))
 
 
+async def test_a_site_that_asks_for_a_pause_is_not_asked_again(host, site):
+    pause = {"status": 503, "headers": {"Retry-After": "120"}}
+    busy = await site({"/429": {"status": 429}, "/503": pause})
+    gateway = await host(fetcher("127.0.0.1"))
+    results = [await fetch(gateway, busy.url + path) for path in ("/429", "/503", "/")]
+    assert [request.path for request in busy.requests] == ["/429", "/503", "/"]
+    assert [code(result) for result in results] == ["unavailable", "unavailable", None]
+    assert "Wait 120 s" in text(results[1])
+
+
 async def test_a_page_that_is_not_found_still_counts_against_limits(host, site):
     bare = await site({"/": {"status": 404}})
     gateway = await host(fetcher("127.0.0.1"), limits=[{"rate": "1/day", "per": "user"}])
