@@ -3,12 +3,18 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
-from yarl import URL
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from plumbing.codec import digest
 from plumbing.config import Bytes, Seconds, Section
-from servers.hosted.config import HostedOptions, Sandbox
+from servers.hosted.config import HostedOptions, Sandbox, Size, web_address
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -19,9 +25,6 @@ _ONLY_WITH = {
     "command": ("args", "env", "cwd", "sandbox"),
     "url": ("transport",),
 }
-
-Count = Annotated[int, Field(gt=0)]
-Size = Annotated[Bytes, Field(gt=0)]
 
 
 class ServerConfig(HostedOptions):
@@ -77,11 +80,7 @@ class ServerConfig(HostedOptions):
     @classmethod
     def _web_address(cls, address: str | None) -> str | None:
         if address is not None:
-            url = URL(address)
-            if url.scheme not in ("http", "https") or not url.host:
-                raise ValueError("write a whole address, like https://example.com/mcp")
-            if url.user or url.password:
-                raise ValueError("give no password in the address: use `headers` or `auth`")
+            web_address(address)
         return address
 
     @field_validator("headers")
@@ -138,13 +137,13 @@ class FleetCaps(Section):
     """The largest message that a server may send, and the most that its lists may add up to."""
     schema_size: Size = Bytes(2**20)
     """The largest definition of one tool, prompt or resource."""
-    tools_per_server: Count = 20_000
+    tools_per_server: PositiveInt = 20_000
     """How many tools one server may list. The same holds for its prompts, and its resources."""
-    requests_per_server: Count = 4000
+    requests_per_server: PositiveInt = 4000
     """How many requests to one server may be in flight. One user may have half of them."""
-    links: Count = 1000
+    links: PositiveInt = 1000
     """How many sessions with one server are kept open."""
-    processes: Count = 64
+    processes: PositiveInt = 64
     """How many processes of one command are kept running."""
     link_idle: Seconds = 900
     """How long a user's unused session or process is kept."""

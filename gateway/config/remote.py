@@ -12,7 +12,7 @@ _HARMLESS = ("--allow-http", "--debug", "--silent")
 def unwrap(entry: Json) -> list[str]:
     """Turn a wrapper's entry into a plain URL, in place. Gives the options that were left out."""
     args, env = entry.get("args", []), entry.get("env", {})
-    if not isinstance(args, list) or not isinstance(env, dict):
+    if [type(args), type(env), type(entry.get("headers", {}))] != [list, dict, dict]:
         return []
     words = [str(word) for word in [entry.get("command"), *args]]
     start = next((i for i, word in enumerate(words) if _WRAPPER.fullmatch(word)), len(words))

@@ -1,12 +1,15 @@
 """The settings of the servers that the gateway hosts, and of `sandbox:`."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 from yarl import URL
 
 from plumbing.config import Bytes, Seconds, Section, Strings
+
+Size = Annotated[Bytes, Field(gt=0)]
 
 # A name, with extras and versions at most: never an option, a path or a URL.
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w, .-]+\])? ?([<>=!~][\w<>=!~.*+, ]+)?")
@@ -15,6 +18,17 @@ _SETTINGS = {
     "openapi": ("spec", "base_url", "include"),
     "code": ("engine", "packages", "memory", "max_output", "idle", "sandboxes"),
 }
+
+
+def web_address(text: str, *, may_sign_in: bool = False) -> URL:
+    url = URL()
+    with suppress(ValueError):
+        url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("write a whole address, like https://example.com/path")
+    if (url.user or url.password) and not may_sign_in:
+        raise ValueError("give no password in the address: use `headers` or `auth`")
+    return url
 
 
 class Sandbox(Section):
@@ -46,20 +60,20 @@ class HostedOptions(Section):
 
     allow: Strings = ()
     """fetch: patterns of the hosts that may be read. A private host must be named exactly."""
-    max_download: Annotated[Bytes, Field(gt=0)] = Bytes(5_000_000)
+    max_download: Size = Bytes(5_000_000)
     """fetch: the largest page that is read."""
 
     engine: Literal["monty", "cpython"] = "monty"
     """code: `monty` is a subset of Python that starts at once; `cpython` needs bubblewrap."""
     packages: Strings = ()
     """code: packages to install for the cpython engine, as pip names them."""
-    memory: Annotated[Bytes, Field(gt=0)] | None = None
+    memory: Size | None = None
     """code: the memory that one sandbox may take. The default is 128MB, or 1GB for cpython."""
-    max_output: Annotated[int, Field(gt=0)] = 20_000
+    max_output: PositiveInt = 20_000
     """code: how many characters of stdout, and of stderr, a call returns."""
     idle: Seconds = 1800
     """code: how long an unused sandbox is kept."""
-    sandboxes: Annotated[int, Field(gt=0)] = 32
+    sandboxes: PositiveInt = 32
     """code: how many sandbox processes one gateway process keeps at most."""
 
     @property
@@ -74,15 +88,18 @@ class HostedOptions(Section):
                 raise ValueError(f"{pattern!r} is not a host: write it like docs.python.org")
         return tuple(pattern.lower() for pattern in patterns)
 
+    @field_validator("spec")
+    @classmethod
+    def _file_or_address(cls, spec: str | None) -> str | None:
+        if spec and spec.startswith(("http://", "https://")):
+            web_address(spec, may_sign_in=True)
+        return spec
+
     @field_validator("base_url")
     @classmethod
-    def _address(cls, address: str | None) -> str | None:
-        if address is not None:
-            url = URL(address)
-            if url.scheme not in ("http", "https") or not url.host:
-                raise ValueError("write a whole address, like https://api.example.com/v1")
-            if url.user or url.password or url.query_string or url.fragment:
-                raise ValueError("give no password, query or fragment: use `headers` or `auth`")
+    def _base_address(cls, address: str | None) -> str | None:
+        if address is not None and ((url := web_address(address)).query_string or url.fragment):
+            raise ValueError("give no query or fragment: use `headers` or `auth`")
         return address
 
     @field_validator("packages")

@@ -118,6 +118,32 @@ def test_what_is_skipped_or_changed_is_named(name, note):
     assert note in "\n".join(load_file(SAMPLES / name).source.notes)
 
 
+def test_what_cannot_be_served_is_left_out_and_named(loaded):
+    wrapped = ["mcp-remote", "https://a.example", "--ignore-tool", "drop", "--resource=hush"]
+    servers = {
+        "//": "a comment",
+        "socket": {"type": "ws", "url": "ws://a.example"},
+        "wrapped": {"command": "npx", "args": wrapped},
+    }
+    read = loaded({"mcpServers": servers})
+    hidden = {"drop": {"hidden": True}}
+    assert read.expanded["servers"] == {
+        "wrapped": {"url": "https://a.example", "auth": "oauth", "tools": hidden}
+    }
+    assert [note.partition("mcpServers.")[2] for note in read.source.notes] == [
+        "//: skipped: it is not a server's settings",
+        "socket: skipped: WebSocket is not a transport of MCP",
+        "wrapped: skipped mcp-remote's option --resource",
+    ]
+
+
+def test_a_wrapper_whose_settings_have_the_wrong_shape_stays_a_command(loaded):
+    entry = {"command": "mcp-remote", "args": ["https://a.example", "--header", "A: b"]}
+    read = loaded({"mcpServers": {"a": entry | {"headers": "C: d"}}})
+    assert read.expanded["servers"] == {"a": entry}
+    assert "a.headers: skipped" in read.source.notes[0]
+
+
 def test_rules_beside_a_clients_servers_are_not_dropped(loaded):
     config = loaded({"mcpServers": {"a": {"command": "a"}}, "rules": [{"deny": "*"}]}).config
     assert len(config.rules) == 1

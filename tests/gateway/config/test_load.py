@@ -55,6 +55,12 @@ def loaded(tmp_path):
         (GIT + '    cwd: "~a\\0"\n', 4, "servers.git.cwd: remove the NUL"),
         (GIT + 'ca_file: "${file:a\\0}"\n', 4, "ca_file: remove the NUL"),
         (GIT + '    env: {"A\\0": b}\n', 4, "servers.git.env: 'A\\x00' is not a variable's name"),
+        (GIT + "    env_file: nowhere\n", 4, "servers.git.env_file: "),
+        (GIT + "    cwd: 'a\nrules: []\n", 4, "not YAML"),
+        (GIT + "    <<: text\n", 2, "write `key: value`"),
+        (GIT + "  Git: {command: x}\n", 1, "cannot tell 'git' from 'Git'"),
+        (GIT + "  Gateway: {command: x}\n", 4, "kept for Toolbooth's own tools"),
+        (GIT + "public_url: https://example.com/tools\n", 4, "a scheme and a host alone"),
         ("servers: [git]\n", 1, "write keys and values"),
         ("servers: &a {git: *a}\n", 1, "holds itself"),
         ("# nothing\n", 1, "empty"),
@@ -78,6 +84,8 @@ def test_a_mistake_names_the_file_the_line_and_the_fix(loaded, tmp_path, text, l
         ("a.json", '/*\n*/{"mcpServers": {"a/b": {\n"serverUrl": "x"}}}', 3, "whole address"),
         ("a.json", '{"mcpServers": {"a": {"command": "x", "args": ["",\n"${env:NO}"]}}}', 2, "NO"),
         ("a.json", '{"mcpServers": {"a": {"command": "\\ud83d"}}}', 1, "half of a character"),
+        ("a.json", '{"mcpServers": [{"command": "x"}]}', 1, "names with their settings"),
+        ("a.json", '{"mcpServers": {"a": {"command": "sh -c \'x"}}}', 1, "close the quote"),
         ("a.json", '{"theme": "dark"}', 1, "no MCP servers"),
         ("a.toml", "[mcp_servers.a]\ncommand = x\n", 2, "not TOML"),
         ("a.toml", '\n[mcp_servers."a.b"]\ncommand = "x"\nargs = 1\n', 4, "write a list"),
@@ -133,6 +141,18 @@ def test_a_file_that_cannot_be_read_says_why(loaded, tmp_path):
         load(tmp_path / "absent.yaml")
     with pytest.raises(ConfigError, match="line 2 is not UTF-8"):
         loaded("servers:\n  café: {}".encode("cp1252"))
+    (tmp_path / ".env").write_text("A=café", "cp1252")
+    with pytest.raises(ConfigError, match=r"\.env cannot be read: line 1 is not UTF-8"):
+        loaded(GIT)
+
+
+def test_a_disabled_server_needs_none_of_its_secrets(loaded):
+    config = loaded(GIT + "    disabled: true\n    args: ['${NEVER_SET}']\n    env_file: nowhere\n")
+    assert config.servers["git"].disabled
+
+
+def test_a_section_whose_servers_are_all_commented_out_is_empty(loaded):
+    assert loaded("servers:\n  # git: {command: uvx}\n").servers == {}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
