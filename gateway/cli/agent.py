@@ -1,14 +1,13 @@
 """`toolbooth run` and `toolbooth eval`. Their work is imported late, so that help is quick."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 import click
 
 from gateway.agent.options import Budget, Options
-from gateway.cli.client import Client, Command, Failure, with_caller
-from gateway.cli.home import Home, data_dir_option
+from gateway.cli.client import Client, Command, Failure, client_options, with_caller
+from gateway.cli.home import FILE, FOLDER, Home
 from gateway.cli.output import Misuse
 
 
@@ -72,18 +71,15 @@ def run(client: Client, **given: Any) -> None:
 
 
 @click.command("eval")
-@click.argument("cases", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("cases", type=FILE)
 @click.option("--threshold", type=click.FloatRange(0, 1), help="The share that must pass.")
 @click.option(
     "--transcripts",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     metavar="DIR",
     help="Where to keep them. Default: a new folder in the data folder.",
 )
-@click.option("--url", envvar="TOOLBOOTH_URL", help="The gateway, if CASES defines no tools.")
-@click.option("--key", envvar="TOOLBOOTH_KEY", help="Your key there.")
-@data_dir_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@client_options
 @_with_model
 def evaluate(**given: Any) -> None:
     """Grade a model on the tasks in CASES. Results come from the file, so no tool is run."""

@@ -17,6 +17,7 @@ from gateway.cli.output import Misuse, line, print_json, safe, say, table
 Record = dict[str, Any]
 
 _PAGE = 1000
+_FORMATS = ("table", "jsonl", "csv")
 _CALL = ("time", "user", "tool", "outcome", "duration_ms")
 _COLUMNS = {
     "calls": (*_CALL, "run", "rule", "id", "arguments", "message"),
@@ -34,7 +35,7 @@ _IN_A_TABLE = {"calls": (*_CALL, "arguments")}
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, help="The latest. Default: 50.")
 @click.option("--all", "everything", is_flag=True, help="Every record that matches.")
 @click.option("-f", "--follow", is_flag=True, help="Oldest first, then each call as it comes.")
-@click.option("--format", "form", type=click.Choice(["table", "jsonl", "csv"]), default="table")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="Default: table.")
 @click.option("--changes", is_flag=True, help="What admins changed, in place of calls.")
 @with_client
 def command(
@@ -42,7 +43,7 @@ def command(
     limit: int,
     everything: bool,
     follow: bool,
-    form: str,
+    form: str | None,
     changes: bool,
     **filters: str | None,
 ) -> None:

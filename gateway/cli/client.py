@@ -2,10 +2,12 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib import request as urllib
@@ -17,6 +19,7 @@ from gateway.cli.home import Home, data_dir_option
 from gateway.cli.output import Misuse, line, print_json
 
 Command = Callable[..., Any]
+_MEDIA_TYPES = ("application/json", "application/yaml")
 
 
 class Failure(click.ClickException):
@@ -55,7 +58,8 @@ class Client:
     def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         """The body of a successful reply. Anything else is a Failure."""
         reply = self.send(method, path, body, **options)
-        if reply.status >= 300:
+        is_ours = not reply.body or reply.headers.get_content_type() in _MEDIA_TYPES
+        if reply.status >= 300 or not is_ours:
             raise self.failure(reply)
         return reply.body
 
@@ -72,32 +76,21 @@ class Client:
         """A reply of any status. Its body is parsed if it is JSON, and text if not."""
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(given)
-        data = None if body is None else json.dumps(body).encode()
+        sent, data = {"Accept": "application/json", "User-Agent": "toolbooth"}, None
+        if body is not None:
+            sent["Content-Type"], data = "application/json", json.dumps(body).encode()
+        if self.key:
+            sent["Authorization"] = f"Bearer {self.key}"
+        request = urllib.Request(self.url + path, data, sent | dict(headers or {}), method=method)
         try:
-            with self.open(method, path, data, headers or {}, timeout) as response:
+            with self._opener.open(request, timeout=timeout) as response:
                 text = response.read().decode(errors="replace")
             is_json = text and response.headers.get_content_type() == "application/json"
             return Reply(response.status, response.headers, json.loads(text) if is_json else text)
-        except (OSError, HTTPException, json.JSONDecodeError) as error:
+        except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", error)
+            cause = getattr(cause, "strerror", None) or cause
             raise Failure(f"No answer from the gateway at {self.url}: {cause}") from None
-
-    def open(
-        self,
-        method: str,
-        path: str,
-        data: bytes | None,
-        headers: Mapping[str, str],
-        timeout: float | None,
-    ) -> HTTPResponse:
-        sent = {"Accept": "application/json", "User-Agent": "toolbooth"}
-        if data is not None:
-            sent["Content-Type"] = "application/json"
-        if self.key:
-            sent["Authorization"] = f"Bearer {self.key}"
-        request = urllib.Request(self.url + path, data, sent | dict(headers), method=method)
-        response: HTTPResponse = self._opener.open(request, timeout=timeout)
-        return response
 
     def failure(self, reply: Reply) -> Failure:
         match reply.body:
@@ -113,7 +106,7 @@ class Client:
         # It has no handler for redirects, which would take the key along.
         opener = urllib.OpenerDirector()
         opener.add_handler(urllib.HTTPHandler())
-        if self.url.startswith("https:"):
+        if urlsplit(self.url).scheme == "https":
             opener.add_handler(urllib.HTTPSHandler())
         if proxy := proxy_for(self.url):
             opener.add_handler(urllib.ProxyHandler({urlsplit(self.url).scheme: proxy}))
@@ -136,40 +129,57 @@ def segment(text: str) -> str:
 
 def find(url: str | None, key: str | None, data_dir: Path | None, *, admin: bool = True) -> Client:
     """The gateway at `url`, else the local one, else a running demo."""
-    if key and not (key.isascii() and key.strip().isprintable()):
-        raise Misuse("The key has characters that no key has. Copy it again.")
-    url = url and base_url(url)
+    key, url = tidy_key(key), None if url is None else _origin(url)
     home = Home(data_dir)
     for local in (home, home.demo):
         for running in local.gateways():
-            if url in (None, "", running.url):  # the owner's key goes to no other address
-                key = key.strip() if key else local.owner_key(running, admin=admin)
-                return Client(running.url, key)
+            if url in (None, running.url):  # the owner's key goes to no other address
+                return Client(running.url, key or local.owner_key(running, admin=admin))
     if not url:
         raise Failure(
             f"No gateway is running on {home.folder}. Start one with `toolbooth serve`, "
             "or name one with --url and --key."
         )
-    return Client(url, key and key.strip())
+    return Client(url, key)
 
 
-def base_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.rstrip("/").removesuffix("/mcp")
-    except ValueError:
-        pass
-    raise Misuse("Write the gateway's URL in full, like https://tools.example.com.")
+def tidy_key(key: str | None) -> str | None:
+    if key is None:
+        return None
+    if not (key := key.strip()):  # as from an unset variable, which must not mean the owner
+        raise Misuse("The key is empty.")
+    if not (key.isascii() and key.isprintable()):
+        raise Misuse("The key has characters that no key has. Copy it again.")
+    return key
+
+
+def _origin(url: str) -> str:
+    origin = url.strip().rstrip("/").removesuffix("/mcp")
+    with suppress(ValueError):
+        if re.fullmatch(r"(?i)https?://[\w.:\[\]-]+", origin):
+            parts = urlsplit(origin)
+            if parts.hostname and parts.port != 0:
+                return origin
+    raise Misuse("Write the gateway's URL as a scheme and a host, like https://tools.example.com.")
+
+
+def client_options(command: Command) -> Command:
+    option = functools.partial(click.option, show_envvar=True)
+    options = [
+        option("--url", envvar="TOOLBOOTH_URL", help="The gateway. Default: the local one."),
+        option("--key", envvar="TOOLBOOTH_KEY", help="Your key. Default: the local owner's."),
+        data_dir_option,
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    ]
+    for add in reversed(options):
+        command = add(command)
+    return command
 
 
 def with_client(command: Command, *, admin: bool = True) -> Command:
     """Add --url, --key, --data-dir and --json, and pass a Client as the first argument."""
 
-    @click.option("--url", envvar="TOOLBOOTH_URL", help="The gateway. Default: the local one.")
-    @click.option("--key", envvar="TOOLBOOTH_KEY", help="Your key. Default: the local owner's.")
-    @data_dir_option
-    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @client_options
     @functools.wraps(command)
     def run(
         *, url: str | None, key: str | None, data_dir: Path | None, as_json: bool, **rest: Any

@@ -67,7 +67,7 @@ async def _demo(home: Home, sock: socket.socket, once: bool, data_dir: Path | No
             gateway = asyncio.create_task(run(loaded, setup, sock, announcement))
             shown = asyncio.create_task(_show(setup.url, keys, home, once, data_dir))
             await asyncio.wait([gateway, shown], return_when=asyncio.FIRST_COMPLETED)
-            if gateway.done():
+            if gateway.done() or not home.gateways():  # Ctrl-C makes a call of the tour fail
                 shown.cancel()
                 return await gateway
             signal.raise_signal(signal.SIGTERM)

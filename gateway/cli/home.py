@@ -4,11 +4,12 @@ import fcntl
 import json
 import os
 import secrets
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from platformdirs import user_config_path, user_data_path
@@ -18,18 +19,37 @@ from gateway.cli.output import Misuse
 PORT = 8750
 CONFIG = "toolbooth.yaml"
 
+
+class UserPath(click.Path):
+    """A path in which ~ works without a shell, as in a client's settings."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        return Path(os.fsdecode(super().convert(os.path.expanduser(value), param, ctx)))
+
+
+FILE, FOLDER = UserPath(dir_okay=False), UserPath(file_okay=False)
+
 data_dir_option = click.option(
     "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     envvar="TOOLBOOTH_DATA_DIR",
     metavar="DIR",
     help="Where the local gateway keeps its store and keys. Default: your data folder.",
 )
 
 
+def usual_port() -> int:
+    """PORT if it is free, else 0 for any."""
+    try:
+        socket.create_server(("127.0.0.1", PORT)).close()
+    except OSError:
+        return 0
+    return PORT
+
+
 def locate(config: Path | None) -> Path:
     if config:
-        return config.expanduser()
+        return config
     places = [Path(CONFIG), user_config_path("toolbooth") / CONFIG]
     if found := next((path for path in places if path.exists()), None):
         return found
@@ -45,7 +65,7 @@ class Notice(NamedTuple):
 
 class Home:
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = (folder or user_data_path("toolbooth")).expanduser().absolute()
+        self.folder = (folder or user_data_path("toolbooth")).absolute()
 
     @property
     def demo(self) -> "Home":

@@ -51,9 +51,11 @@ limits:
 }
 
 
-def init(origin: Path | None, output: Path) -> None:
+def init(origin: Path | None, output: Path, force: bool) -> None:
+    if output.exists() and not force:
+        raise Misuse(f"{output} exists. Replace it with --force, or choose another with --output.")
     if origin := origin or _offer():
-        source = translate(syntax.read(origin.expanduser()))
+        source = translate(syntax.read(origin))
         source.refuse_repeats()
         if output.exists() and output.samefile(source.path):
             raise Misuse("The client's file is never changed. Choose another --output.")
@@ -63,8 +65,8 @@ def init(origin: Path | None, output: Path) -> None:
         say(note, err=True)
     try:
         _write(source, output)
-    except (OSError, ValueError) as error:
-        raise click.ClickException(f"Could not write {output}: {error}") from None
+    except ValueError as error:  # about the .env that is there
+        raise click.ClickException(str(error)) from None
     try:
         load_file(output)
     except ConfigError as error:
@@ -137,7 +139,7 @@ def _write(source: Source, output: Path) -> None:
 def _add_variables(path: Path, values: dict[str, str]) -> None:
     path.touch(0o600)
     path.chmod(0o600)
-    with path.open("a", encoding="utf-8") as file:
+    with path.open("a", encoding=json.detect_encoding(path.read_bytes())) as file:
         file.write("\n" if file.tell() else "")
         file.writelines(f"{k}={json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
 

@@ -21,7 +21,8 @@ def list_keys(client: Client, user: str | None) -> None:
         return print_json(reply)
     fields = ("id", "user", "created", "expires", "toolset", "label")
     rows = ([key[field] for field in fields] for key in reply["keys"])
-    return table(fields, rows, empty="No keys yet. Make one: toolbooth keys add USER")
+    empty = f"No key is {user}'s." if user else "No keys yet. Make one: toolbooth keys add USER"
+    return table(fields, rows, empty=empty)
 
 
 @command.command()

@@ -2,34 +2,32 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
-from gateway.cli.home import CONFIG, PORT, Home, data_dir_option, locate
-from gateway.cli.output import Misuse, print_json
+from gateway.cli.home import CONFIG, FILE, PORT, Home, data_dir_option, locate, usual_port
+from gateway.cli.output import print_json
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+PORTS = click.IntRange(0, 65535)
 SECONDS = click.FloatRange(0, min_open=True)
 
 config_argument = click.argument("config", required=False, type=FILE)
-port_option = click.option(
-    "--port", default=PORT, type=click.IntRange(0, 65535), metavar="N", help="0 takes any free one."
-)
 command = partial(click.command, context_settings={"show_default": True})
 
 
 @command()
-@port_option
+@click.option("--port", type=PORTS, metavar="N", help=f"Default: {PORT}, else any free one.")
 @data_dir_option
 @click.option("--once", is_flag=True, help="Stop after the tour.")
-def demo(port: int, data_dir: Path | None, once: bool) -> None:
+def demo(port: int | None, data_dir: Path | None, once: bool) -> None:
     """See a whole gateway at work: two local servers, two users, and real calls.
 
     It needs no account and no network, serves until Ctrl-C, and throws its data away.
     """
     from gateway.cli.demo import demo
 
-    demo(port, data_dir, once)
+    demo(usual_port() if port is None else port, data_dir, once)
 
 
 @command()
@@ -43,10 +41,7 @@ def init(origin: Path | None, output: Path, force: bool) -> None:
     """
     from gateway.cli.init import init
 
-    output = output.expanduser().absolute()
-    if output.exists() and not force:
-        raise Misuse(f"{output} exists. Replace it with --force, or choose another with --output.")
-    init(origin, output)
+    init(origin, output.absolute(), force)
 
 
 @command()
@@ -71,7 +66,7 @@ def check(
 @command()
 @config_argument
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
-@port_option
+@click.option("--port", default=PORT, type=PORTS, metavar="N", help="0 takes any free one.")
 @data_dir_option
 @click.option("--workers", default=1, type=click.IntRange(1), metavar="N", help="Processes to run.")
 @click.option("--until-idle", type=float, hidden=True)  # for the gateway that `stdio` starts
@@ -99,7 +94,7 @@ def serve(
 @command()
 @config_argument
 @click.option("--url", help="A gateway elsewhere. Also TOOLBOOTH_URL.")
-@click.option("--key", envvar="TOOLBOOTH_KEY", help="Your key. Default: the owner's client key.")
+@click.option("--key", envvar="TOOLBOOTH_KEY", help="Also TOOLBOOTH_KEY. Default: the owner's.")
 @click.option("--toolset", metavar="NAME", help="Serve only this toolset.")
 @data_dir_option
 @click.option(
@@ -109,23 +104,14 @@ def serve(
     metavar="S",
     help="Seconds that a gateway started here outlasts its last client.",
 )
-def stdio(
-    config: Path | None,
-    url: str | None,
-    key: str | None,
-    toolset: str | None,
-    data_dir: Path | None,
-    linger: float,
-) -> None:
+def stdio(**given: Any) -> None:
     """Serve the gateway's tools on stdin and stdout, for clients that only launch commands.
 
     All such clients share the data folder's gateway. If none runs, one is started on CONFIG.
     """
     from gateway.cli.stdio import stdio
 
-    if url and config:
-        raise Misuse("Give either CONFIG or --url.")
-    stdio(config, url, key, toolset, data_dir, linger)
+    stdio(**given)
 
 
 @command()

@@ -9,6 +9,7 @@ import click
 import yaml
 
 from gateway.cli.client import Client, with_client
+from gateway.cli.home import FILE
 from gateway.cli.output import Misuse, line, print_json, say, table
 
 _ROUTE = "/v1/admin/policy"
@@ -56,8 +57,8 @@ def explain(client: Client, user: str, tool: str, args: str, labels: tuple[str, 
 
 
 @command.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--config", type=click.Path(path_type=Path), help="Default: the one FILE names.")
+@click.argument("file", type=FILE)
+@click.option("--config", type=FILE, help="Default: the one FILE names.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def test(file: Path, config: Path | None, as_json: bool) -> None:
     """Check the decisions that FILE expects. It needs no gateway, servers or secrets."""
@@ -90,7 +91,7 @@ def suggest(client: Client, limit: int) -> None:
 
 
 @command.command()
-@click.argument("config", type=click.Path(path_type=Path))
+@click.argument("config", type=FILE)
 @_newest
 @with_client
 def replay(client: Client, config: Path, limit: int) -> None:

@@ -38,6 +38,7 @@ def serve(
     logs.set_up(loaded.config.logs)
     for note in loaded.source.notes:
         log.warning("%s", note)
+    home.make()
     is_new = home.read_key("client") is None
 
     @contextmanager
@@ -111,6 +112,8 @@ def bind(host: str, port: int, count: int = 1) -> list[socket.socket]:
             fix = "Stop what listens there (perhaps a gateway that `stdio` started), or use --port."
             raise click.ClickException(f"Port {port} is in use. {fix}") from None
         raise click.ClickException(f"Cannot listen on {host}:{port}: {error.strerror}") from None
+    except UnicodeError:
+        raise click.ClickException(f"Cannot listen on {host}:{port}: no such host") from None
 
 
 @contextmanager
@@ -118,7 +121,6 @@ def prepared(loaded: Loaded, home: Home, host: str, port: int) -> Iterator[Setup
     """All that a gateway needs beside its config. The embedded store runs meanwhile."""
     secret_key = secret_key_of(loaded)
     admin_key = loaded.variables.values.get("TOOLBOOTH_ADMIN_KEY", "").strip() or None
-    home.make()
     setup = Setup(store="", secret_key=secret_key, host=host, port=port, data_dir=home.folder)
     if (outside := store_of(loaded.config)) is not None:
         yield replace(setup, store=outside, admin_key=admin_key)

@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -11,8 +10,8 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.client import find, proxy_for, segment
-from gateway.cli.home import PORT, Home, Notice, locate
+from gateway.cli.client import find, proxy_for, segment, tidy_key
+from gateway.cli.home import Home, Notice, locate, usual_port
 from gateway.cli.output import Misuse, say
 from gateway.mcp.stdio import relay
 from gateway.mcp.uplink import Address, Away
@@ -30,13 +29,17 @@ def stdio(
     linger: float,
 ) -> None:
     path = f"/mcp/{segment(toolset)}" if toolset else "/mcp"
-    if not config and (url := url or os.environ.get("TOOLBOOTH_URL")):
+    if config and url is not None:
+        raise Misuse("Give either CONFIG or --url.")
+    if not config and url is None:
+        url = os.environ.get("TOOLBOOTH_URL") or None
+    if url is not None:
         client = find(url, key, data_dir, admin=False)
         asyncio.run(
             relay(lambda start: Address(client.url + path, client.key, proxy_for(client.url)))
         )
         return
-    home = Home(data_dir)
+    home, key = Home(data_dir), tidy_key(key)
     home.make()
 
     def local(start: bool) -> Address:
@@ -50,7 +53,7 @@ def stdio(
 
     with home.lock("clients", fcntl.LOCK_SH):
         joined = _join(home, config, linger)
-        if config and joined.config != str(config.expanduser().resolve()):
+        if config and joined.config != str(config.resolve()):
             fix = "Give this client a --data-dir of its own to serve"
             say(f"Joined the gateway that runs on {joined.config}. {fix} {config}.", err=True)
         config = config or Path(joined.config)
@@ -58,7 +61,7 @@ def stdio(
 
 
 def _running(home: Home, config: Path | None) -> Notice | None:
-    wanted = config and str(config.expanduser().resolve())
+    wanted = config and str(config.resolve())
     return min(home.gateways(), key=lambda found: found.config != wanted, default=None)
 
 
@@ -78,11 +81,7 @@ def _join(home: Home, config: Path | None, linger: float) -> Notice:
 
 
 def _spawn(home: Home, config: Path, linger: float, log: Path) -> subprocess.Popen[bytes]:
-    try:
-        socket.create_server(("127.0.0.1", PORT)).close()
-        port = PORT
-    except OSError:
-        port = 0
+    port = usual_port()
     words = ["serve", config, "--data-dir", home.folder, "--port", port, "--until-idle", linger]
     places = [os.environ.get("PATH"), *map(os.path.expanduser, USUAL_PLACES)]
     with log.open("wb") as output:

@@ -68,7 +68,7 @@ def add(client: Client, id: str, **entry: Any) -> None:
 @click.argument("id")
 @with_client
 def disable(client: Client, id: str) -> None:
-    """End a user's keys, connections and approvals, and refuse them from now on."""
+    """Refuse a user from now on. Their keys, connections and approvals end."""
     report(client, _switch(client, id, disabled=True), f"{id} is disabled.")
 
 

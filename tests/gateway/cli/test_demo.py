@@ -1,11 +1,14 @@
 import asyncio
 import json
 import signal
+import socket
 import subprocess
+from contextlib import ExitStack, suppress
 
 import psutil
 from mcp import Client, StdioServerParameters
 
+from gateway.cli.home import PORT
 from tests.support import eventually
 from tests.support.process import TOOLBOOTH, environment
 
@@ -38,3 +41,16 @@ async def test_the_demo_shows_each_guard_and_serves_until_interrupted(tmp_path, 
         assert not (data / "demo").exists()
     finally:
         demo.kill()
+
+
+def test_it_takes_another_port_if_need_be_and_can_be_stopped_during_the_tour(tmp_path):
+    with ExitStack() as stack:
+        with suppress(OSError):  # taken either way
+            stack.enter_context(socket.create_server(("127.0.0.1", PORT)))
+        command = [*TOOLBOOTH, "demo", "--data-dir", tmp_path]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        demo = stack.enter_context(subprocess.Popen(command, env=environment(), **pipes))
+        stack.callback(demo.kill)
+        assert any(row.startswith("Rules:") for row in demo.stdout), demo.stderr.read()
+        demo.send_signal(signal.SIGINT)
+        assert (demo.communicate()[1], demo.returncode) == ("", 0)

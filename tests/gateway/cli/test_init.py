@@ -49,6 +49,16 @@ async def test_secrets_move_to_a_private_file(run, tmp_path):
     assert origin.read_text() == text
 
 
+async def test_an_env_file_from_powershell_keeps_its_variables(run, tmp_path):
+    (tmp_path / ".env").write_text("OLD=kept\r\n", "utf-16")
+    entry = {"command": "a", "args": ["${OLD}"], "env": {"API_KEY": "hush"}}
+    (tmp_path / "client.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
+    await run("init", "--from", "client.json")
+    assert load_file(tmp_path / "toolbooth.yaml").expanded["servers"]["a"] == entry | {
+        "args": ["kept"]
+    }
+
+
 async def test_it_offers_the_files_it_finds_and_replaces_nothing(run, tmp_path):
     (tmp_path / "home/.codex").mkdir(parents=True)
     found = shutil.copy(SAMPLES / "codex.toml", tmp_path / "home/.codex/config.toml")

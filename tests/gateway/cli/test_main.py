@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from gateway.cli import COMMANDS
 from gateway.cli.output import print_json, safe, table
 
@@ -31,6 +33,24 @@ print(*sys.modules, file=sys.stderr)
 async def test_a_mistyped_command_is_wrong_usage(run):
     result = await run("serv")
     assert (result.exit_code, "Did you mean serve" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        (["init", "--output", "x" * 300], 1, "x: File name too long"),
+        (["init", "--output", "toolbooth.yaml/new.yaml"], 1, "toolbooth.yaml: File exists"),
+        (["check", "~no-such-user/a.yaml"], 2, "no such file"),
+        (["check", "~/a.yaml"], 2, "home/a.yaml: cannot be read"),
+        (["tools", "--data-dir", "~no-such-user"], 1, "No gateway is running"),
+        (["stdio", "toolbooth.yaml", "--url", "http://127.0.0.1:1"], 2, "either CONFIG or --url"),
+        (["run", "--url", "http://127.0.0.1:1", "a task"], 2, "--model"),
+    ],
+)
+async def test_an_ordinary_mistake_gets_a_sentence(tmp_path, run, words, status, said):
+    (tmp_path / "toolbooth.yaml").write_text("servers: {}")
+    result = await run(*words)
+    assert (result.exit_code, said in result.stderr) == (status, True), result.stderr
 
 
 async def test_the_shell_completes_commands_and_options(run):

@@ -3,10 +3,12 @@ import re
 import signal
 import socket
 
+import click
 import httpx2
 import psutil
 import pytest
 
+from gateway.cli.serve import bind
 from tests.servers.support import is_running
 from tests.support import eventually
 from tests.support.process import toolbooth
@@ -114,6 +116,13 @@ async def test_what_keeps_it_from_starting_is_said_without_a_traceback(tmp_path)
 
     assert "2 Error: toolbooth.yaml:1: server: unknown key" in await refusal("server: {}")
     assert "2 Error: With `redis:`, set TOOLBOOTH_SECRET_KEY" in await refusal("redis: unix:///no")
+    under_a_file = await refusal("servers: {}", "--data-dir", "toolbooth.yaml/data")
+    assert under_a_file.startswith("1 Error: ") and "cannot be the data folder" in under_a_file
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"1 Error: Port {port} is in use" in await refusal("servers: {}", "--port", port)
+
+
+def test_a_slip_in_the_host_is_named():
+    with pytest.raises(click.ClickException, match=r"Cannot listen on 127\.\.1:0: "):
+        bind("127..1", 0)

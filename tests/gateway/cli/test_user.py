@@ -2,6 +2,8 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from gateway.cli.client import find
 from gateway.cli.home import Home, Notice
@@ -57,11 +59,46 @@ async def test_the_exit_status_tells_refusal_from_wrong_usage(serve, upstream, a
         (["--url", gateway.url, "--key", "wrong"], 1, "TOOLBOOTH_KEY"),
         (["--url", f"http://127.0.0.1:{free_port()}"], 1, "No answer from"),
         (["--url", server.url], 1, "not as a Toolbooth gateway"),
-        (["--url", "tools.example.com"], 2, "in full"),
+        (["--url", "tools.example.com"], 2, "a scheme and a host"),
+        (["--url", f"{gateway.url}/mcp/triage"], 2, "a scheme and a host"),
+        (["--url", f"{gateway.url}/é"], 2, "a scheme and a host"),
+        (["--url", gateway.url.replace("//", "//me:hush@")], 2, "a scheme and a host"),
+        (["--url", "http://127.0.0.1:port"], 2, "a scheme and a host"),
+        (["--url", gateway.url, "--key", "tbk_…"], 2, "Copy it again"),
         ([], 1, "toolbooth serve"),
     ]:
         result = await run("tools", *words)
         assert (result.exit_code, said in result.stderr) == (status, True), result.stderr
+        assert "hush" not in result.output
+    assert (await alice(gateway, "call", "up__echo", "--run", "é")).exit_code == 2
+
+
+async def test_a_web_page_is_not_taken_for_a_gateways_answer(run):
+    async def start_page(request):
+        return web.Response(text="<h1>Welcome</h1>", content_type="text/html")
+
+    async with RawTestServer(start_page) as site:
+        result = await run("tools", "--url", site.make_url("/"), "--json")
+    assert result.exit_code == 1
+    assert json.loads(result.stdout)["error"]["code"] == "not_a_gateway"
+
+
+@pytest.mark.parametrize("words", [["call", "up__write"], ["stdio"]])
+@pytest.mark.parametrize("option", ["--key", "--url"])
+async def test_an_unset_shell_variable_does_not_make_you_the_local_owner(
+    run, tmp_path, words, option
+):
+    with Home(tmp_path).announce(Notice(f"http://127.0.0.1:{free_port()}", "a.yaml", True)):
+        result = await run(*words, option, "", "--data-dir", tmp_path)
+    assert result.exit_code == 2, result.output
+
+
+async def test_the_shell_completes_the_names_of_your_tools(serve, run):
+    gateway = await serve({"servers": {"clock": {"hosted": "clock"}}})
+    for key, offered in [(KEYS["alice"], "plain,clock__now"), ("wrong", "")]:
+        env = {"TOOLBOOTH_URL": gateway.url, "TOOLBOOTH_KEY": key, "COMP_CWORD": "2"}
+        env |= {"COMP_WORDS": "toolbooth call clock__n", "_TOOLBOOTH_COMPLETE": "bash_complete"}
+        assert (await run(env=env)).output.strip() == offered
 
 
 async def test_accounts_are_connected_and_disconnected(serve, provider, alice):
