@@ -5,7 +5,7 @@ import io
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -23,7 +23,7 @@ _COLUMNS = {
     "calls": (*_CALL, "run", "rule", "id", "arguments", "message"),
     "changes": ("time", "user", "action", "subject", "details"),
 }
-_IN_A_TABLE = {"calls": (*_CALL, "arguments")}
+_IN_A_TABLE = _COLUMNS | {"calls": (*_CALL, "arguments")}
 
 
 @click.command()
@@ -58,7 +58,7 @@ def command(
         past = list(records)
         start = max([head, *(record["cursor"] for record in past[:1])], key=_order)
         records = chain(reversed(past), _coming(client, filters, start))
-    with suppress(*[KeyboardInterrupt] if follow else []):
+    with suppress(KeyboardInterrupt) if follow else nullcontext():
         if form == "csv":
             _write_csv(_COLUMNS[kind], records)
         elif form == "jsonl" or (client.as_json and follow):
@@ -71,7 +71,7 @@ def command(
         else:
             if not (found := list(records)) and filters["user"]:
                 client.get(f"/v1/admin/users/{segment(filters['user'])}")  # fails if it is a slip
-            _write_table(_IN_A_TABLE.get(kind, _COLUMNS[kind]), found)
+            _write_table(_IN_A_TABLE[kind], found)
 
 
 def _past(client: Client, kind: str, filters: Record, most: int | None) -> Iterator[Record]:
@@ -133,10 +133,8 @@ def _row(columns: Sequence[str], record: Record) -> list[str]:
 
 
 def _write_table(columns: Sequence[str], records: list[Record]) -> None:
-    rows, notes = (
-        [_row(columns, each) for each in records],
-        [each.get("message") for each in records],
-    )
+    rows = [_row(columns, record) for record in records]
+    notes = [record.get("message") for record in records]
     table(columns, rows, empty="No record matches.", notes=notes)
 
 

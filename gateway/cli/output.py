@@ -45,13 +45,13 @@ def table(
     headers: Sequence[str],
     rows: Iterable[Sequence[object]],
     *,
-    empty: str = "",
+    empty: str = "Nothing to show.",
     notes: Sequence[str | None] = (),
 ) -> None:
     """Aligned columns, each row over its note. On a terminal the last column is cut to fit."""
     cells = [[line("" if cell is None else cell) for cell in row] for row in rows]
     if not cells:
-        return say(empty or "Nothing to show.")
+        return say(empty)
     titles = [header.upper() for header in headers]
     widths = [max(map(len, column)) for column in zip(titles, *cells, strict=True)]
     room = None

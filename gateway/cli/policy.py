@@ -14,7 +14,7 @@ from gateway.cli.output import Misuse, line, print_json, say, table
 
 _ROUTE = "/v1/admin/policy"
 _ANSWERS = {True: "applies", False: "does not apply", None: "fails to evaluate"}
-_newest = click.option(
+_limit_option = click.option(
     "--limit",
     type=click.IntRange(1, 100_000),
     default=10_000,
@@ -78,7 +78,7 @@ def test(file: Path, config: Path | None, as_json: bool) -> None:
 
 
 @command.command()
-@_newest
+@_limit_option
 @with_client
 def suggest(client: Client, limit: int) -> None:
     """Write the narrowest rules that cover the recorded calls."""
@@ -92,7 +92,7 @@ def suggest(client: Client, limit: int) -> None:
 
 @command.command()
 @click.argument("config", type=FILE)
-@_newest
+@_limit_option
 @with_client
 def replay(client: Client, config: Path, limit: int) -> None:
     """Show the recorded calls that CONFIG would decide differently."""

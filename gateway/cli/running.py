@@ -60,17 +60,17 @@ def run_task(
         return client.request("POST", path, body, headers=headers, timeout=None)
 
     try:
-        exit = drive(state, model, take_turn, lambda reply: _report(state, reply))
+        ending = drive(state, model, take_turn, lambda reply: _report(state, reply))
     except (Failure, ModelFailed, KeyboardInterrupt):
         if state.usage:
             _save(folder, saved)
             say(f"To go on: toolbooth run --resume {state.id}", err=True)
         raise
-    if exit == "suspended":
+    if ending == "suspended":
         _save(folder, saved)
     else:
         (folder / f"{state.id}.json").unlink(missing_ok=True)
-    _conclude(state, exit, client.as_json)
+    _conclude(state, ending, client.as_json)
 
 
 def check_choice(options: Options, names: set[str]) -> None:
@@ -112,16 +112,16 @@ def _tokens(usage: list[Usage]) -> str:
     return f"{taken:,} tokens in ({cached:,} cached), {sum(u.output for u in usage):,} out"
 
 
-def _conclude(state: Run, exit: Exit, as_json: bool) -> None:
-    answer = state.reply.text if state.reply and exit == "finished" else None
+def _conclude(state: Run, ending: Exit, as_json: bool) -> None:
+    answer = state.reply.text if state.reply and ending == "finished" else None
     waiting = state.suspended["waiting"] if state.suspended else []
     if as_json:
-        summary = {"run": state.id, "exit": exit, "answer": answer, "calls": state.calls}
+        summary = {"run": state.id, "exit": ending, "answer": answer, "calls": state.calls}
         print_json(summary | {"turns": msgspec.to_builtins(state.usage), "waiting": waiting})
     else:
         for call in waiting:
             say(f"{line(call['tool'])} waits for approval: {line(call['url'])}")
-        say(_ENDINGS[exit].format(answer=answer, run=state.id))
+        say(_ENDINGS[ending].format(answer=answer, run=state.id))
         say(f"{state.id}: {state.calls} calls, {_tokens(state.usage)}", err=True, dim=True)
-    if exit != "finished":
+    if ending != "finished":
         raise SystemExit(1)

@@ -155,13 +155,11 @@ def export(client: Client) -> None:
 
 
 def _read(file: io.BufferedReader) -> dict[str, Any]:
-    from json import detect_encoding
-
+    from gateway.config.source import decode_text
     from gateway.config.syntax import parse
 
-    raw = file.read()
     try:
-        text = raw.decode(detect_encoding(raw))
+        text = decode_text(file.read())
     except UnicodeDecodeError:
         raise Misuse("The entry is not text. Save it as UTF-8.") from None
     source = parse(text, Path(str(getattr(file, "name", "stdin"))))

@@ -180,7 +180,7 @@ def connect(client: Client, server: str | None, no_browser: bool) -> None:
     link = client.post(f"{path}/link")
     if client.as_json:
         return print_json(link)
-    if _browse(link["url"], client, no_browser) and before.get("status") != "connected":
+    if _browse(link["url"], no_browser, sign_in=client) and before.get("status") != "connected":
         _await_connection(client, server)
     return None
 
@@ -220,17 +220,17 @@ def open_console(client: Client, no_browser: bool) -> None:
     if client.as_json:
         print_json(link)
     else:
-        _browse(link["url"], None, no_browser)
+        _browse(link["url"], no_browser)
 
 
-def _browse(url: str, client: Client | None, no_browser: bool) -> bool:
-    """Print a link, and open it if a person is here. With `client`, sign the browser in first."""
+def _browse(url: str, no_browser: bool, *, sign_in: Client | None = None) -> bool:
+    """Print a link, and open it if a person is here. `sign_in` signs the browser in first."""
     say(url)
     if no_browser or not sys.stdout.isatty() or not url.startswith(("http://", "https://")):
         return False
-    if client:
+    if sign_in:
         parts = urlsplit(url)
         page = parts._replace(scheme="", netloc="").geturl()
-        signed_in = client.post("/v1/sign-in/link", {"next": page})["url"]
+        signed_in = sign_in.post("/v1/sign-in/link", {"next": page})["url"]
         url = signed_in if urlsplit(signed_in).netloc == parts.netloc else url
     return webbrowser.open(url)

@@ -24,15 +24,15 @@ def translate(source: Source) -> Source:
     tops = [top for top in TOPS if dig(source.data, top) is not None]
     if tops == [("servers",)] and not _is_vs_code(source):
         return source
-    if not tops and source.path.suffix in (".yaml", ".yml"):
+    if not tops and source.is_named_yaml:
         return source
     if not tops and not source.data.keys() & OUR_SECTIONS:
         fix = "no MCP servers are here: expected `servers`, `mcpServers` or one of their relatives"
         raise ConfigError(source.at((), fix), *_project_notes(source))
     source.refuse_repeats([*tops, *((key,) for key in OUR_SECTIONS)])
     theirs = {"inputs", *(top[0] for top in tops)}
-    is_yaml = source.path.suffix in (".yaml", ".yml") or not tops
-    kept = [k for k in source.data if k not in theirs and (is_yaml or k in OUR_SECTIONS)]
+    is_ours = source.is_named_yaml or not tops
+    kept = [k for k in source.data if k not in theirs and (is_ours or k in OUR_SECTIONS)]
     result = Source(source.path, {"servers": {}} | {key: source.data[key] for key in kept})
     result.lines = {
         place: line for place, line in source.lines.items() if place[:1] and place[0] in kept
@@ -44,7 +44,7 @@ def translate(source: Source) -> Source:
 
 
 def _is_vs_code(source: Source) -> bool:
-    if source.path.suffix in (".yaml", ".yml"):
+    if source.is_named_yaml:
         return False
     servers = source.data["servers"]
     entries = servers.values() if isinstance(servers, dict) else ()

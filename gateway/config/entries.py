@@ -33,9 +33,8 @@ class Reader:
     def _take_plain(self) -> Json:
         left = self.left = {k: v for k, v in self.left.items() if v not in (None, [], {})}
         if isinstance(left.get("command"), dict):  # Zed's {path, args, env}
-            inner = {key: value for key, value in left.pop("command").items() if value}
-            left.update(inner, command=left.get("path") or inner.get("path"))
-            left.pop("path", None)
+            left |= {key: value for key, value in left.pop("command").items() if value}
+            left["command"] = left.pop("path", None)
         if "httpUrl" in left:
             left.update(url=left.pop("httpUrl"), type="http")
         entry = {RENAMED.get(k, k): left.pop(k) for k in list(left) if k in KEPT or k in RENAMED}

@@ -30,6 +30,10 @@ class Source:
     repeats: list[tuple[Place, int]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed
 
+    @property
+    def is_named_yaml(self) -> bool:
+        return self.path.suffix.lower() in (".yaml", ".yml")
+
     def mark(self, place: Place, line: int) -> None:
         if place in self.lines:
             self.repeats.append((place, line))
@@ -50,9 +54,8 @@ class Source:
                     raise ConfigError(self.at(place, fix, line))
 
 
-def read_text(path: Path) -> str:
+def decode_text(raw: bytes) -> str:
     """Text as editors and shells save it: UTF-8, -16 or -32, with any ends of line."""
-    raw = path.read_bytes()
     text = raw.decode(detect_encoding(raw)).lstrip("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from gateway.config.source import ConfigError, Place, Source, read_text, why_unreadable
+from gateway.config.source import ConfigError, Place, Source, decode_text, why_unreadable
 
 MAX_GROWTH = 2_000_000  # characters; YAML's aliases can make a few lines stand for billions
 
@@ -28,7 +28,7 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 def read(path: Path) -> Source:
     try:
-        return parse(read_text(path), path)
+        return parse(decode_text(path.read_bytes()), path)
     except (OSError, UnicodeDecodeError) as error:
         raise ConfigError(f"{path}: cannot be read: {why_unreadable(error)}") from None
 
@@ -37,11 +37,10 @@ def parse(text: str, path: Path) -> Source:
     source = Source(path)
     text = _FENCE.sub(r"\1\2", text)
     text = _SPACING.sub(lambda match: match[0].replace("\xa0", " "), text)
-    suffix = path.suffix.lower()
     try:
-        if suffix == ".toml" or re.search(r"(?m)^\[mcp_servers[.\]]", text):
+        if path.suffix.lower() == ".toml" or re.search(r"(?m)^\[mcp_servers[.\]]", text):
             _read_toml(source, text)
-        elif suffix not in (".yaml", ".yml") and re.match(r"\s*(\{|//|/\*)", text):
+        elif not source.is_named_yaml and re.match(r"\s*(\{|//|/\*)", text):
             _read_json(source, text)
         else:
             _read_yaml(source, text)

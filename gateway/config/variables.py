@@ -9,7 +9,7 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from gateway.config.source import Place, read_text, why_unreadable
+from gateway.config.source import Place, decode_text, why_unreadable
 
 # A default may itself hold references, one level deep.
 REFERENCE = re.compile(r"\$\$\{|\$\{((?:[^{}]|\{[^{}]*\})*)\}")
@@ -35,7 +35,7 @@ class Variables:
         path = self.folder / os.path.expanduser(name)
         self.files.append(path)
         try:
-            return read_text(path)
+            return decode_text(path.read_bytes())
         except (OSError, UnicodeDecodeError) as error:
             raise ValueError(f"{path} cannot be read: {why_unreadable(error)}") from None
 

@@ -114,7 +114,7 @@ class OpenApi(Hosted):
         self._skipped, self._version = found.problems, version
 
     async def _read(self) -> bytes:
-        path = Path(self._spec).expanduser()
+        path = Path(self._spec)
         if not path.is_file() or path.stat().st_size > DOCUMENT_BYTES:
             raise NotSent(f"{path} is not a file of at most {DOCUMENT_BYTES // 10**6} MB")
         try:
