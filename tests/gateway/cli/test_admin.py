@@ -3,11 +3,14 @@ import csv
 import io
 import json
 import signal
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from gateway.cli import audit
-from tests.support.gateway import KEYS, auth
+from gateway.cli.client import Client
+from tests.support.gateway import KEYS, USERS, auth
 from tests.support.process import TOOLBOOTH, environment
 
 
@@ -58,6 +61,21 @@ async def test_servers_are_added_listed_reviewed_exported_and_removed(serve, ups
     await command("servers", "remove", "up")
     assert "no server up" in await command("servers", "remove", "up", exits=1)
     assert "--file" in await command("servers", "add", "up", exits=2)
+    assert "UTF-8" in await command("servers", "add", "up", "--file=-", input=b"\xe9: 1", exits=2)
+
+
+async def test_a_server_that_is_down_shows_its_last_words(serve, on):
+    entry = {"command": "sh", "args": ["-c", "echo starting >&2; echo need KEY >&2; exit 1"]}
+    command = on(await serve({"servers": {"up": entry}}))
+    await command("servers", "test", "up", exits=1)
+    assert "End of its stderr:\nstarting\nneed KEY" in await command("servers", "show", "up")
+
+
+async def test_a_list_longer_than_a_page_is_whole(serve, on):
+    users = {f"user-{number}": {} for number in range(1001)} | USERS
+    command = on(await serve({"users": users}))
+    listed = json.loads(await command("users", "--json"))["users"]
+    assert users.keys() <= {user["id"] for user in listed}
 
 
 async def test_users_and_keys_are_managed(serve, upstream, on):
@@ -76,6 +94,9 @@ async def test_users_and_keys_are_managed(serve, upstream, on):
     await command("users", "clear-labels", "carol")
     assert "up (not_connected)" in await command("users", "show", "carol")
 
+    assert "CI" in await command("keys", "--user", "carol")
+    assert await command("keys", "--user", "carl") == "No key is carl's.\n"
+    assert "no such" in await command("keys", "revoke-client", "nothing", exits=1)
     (made,) = json.loads(await command("keys", "--json"))["keys"]
     await command("keys", "revoke", made["id"])
     assert (await gateway.http.get("/v1/tools", headers=auth(key))).status_code == 401
@@ -126,6 +147,19 @@ async def test_an_admin_is_told_why_a_call_failed_and_whom_they_may_have_meant(s
     for words in (("audit", "--user", "lic"), ("policy", "explain", "lic", "up__echo")):
         assert "There is no user lic. Did you mean alice?" in await command(*words, exits=1)
     assert await command("audit", "--user", "bob") == "No record matches.\n"
+    assert "neither filters" in await command("audit", "--changes", "--user", "bob", exits=2)
+
+
+async def test_following_as_text_starts_with_the_past_and_ends_with_its_key(serve, on, monkeypatch):
+    command = on(gateway := await serve({}))
+    for name in ("first", "second"):
+        await gateway.http.post(f"/v1/tools/{name}")
+    made = json.loads(await command("keys", "add", "root", "--json"))
+    revoke = partial(Client(gateway.url, KEYS["root"]).delete, f"/v1/admin/keys/{made['id']}")
+    monkeypatch.setattr(audit, "time", SimpleNamespace(sleep=lambda _: revoke()))
+    rows = (await command("audit", "-f", "--key", made["key"], exits=1)).splitlines()
+    assert [row.split()[2] for row in rows[0:4:2]] == ["first", "second"]
+    assert "no tool named 'first'" in rows[1] and "revoked" in rows[4]
 
 
 async def test_following_prints_each_matching_call_once_and_outlasts_a_restart(serve):

@@ -54,6 +54,14 @@ async def test_offline_it_prints_the_entries_masked_and_starts_nothing(run, tmp_
     assert not (tmp_path / "started").exists()
 
 
+async def test_notes_and_warnings_stay_out_of_the_json(run, tmp_path):
+    config = {"mcpServers": {"a": {"command": "a", "trust": True}}, "rules": [{"deny": "*"}]}
+    (tmp_path / "client.json").write_text(json.dumps(config))
+    result = await run("check", "client.json", "--offline", "--json")
+    assert json.loads(result.stdout) == {"servers": {"a": {"command": "a"}}}
+    assert "a.trust: skipped" in result.stderr and "allow" in result.stderr
+
+
 async def test_the_config_is_sought_here_and_then_in_the_users_folder(run, tmp_path):
     result = await run("check", "--offline")
     assert (result.exit_code, "toolbooth init" in result.stderr) == (2, True)

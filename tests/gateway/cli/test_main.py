@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import click
 import pytest
 
 from gateway.cli import COMMANDS
@@ -68,3 +70,16 @@ def test_text_cannot_steer_the_terminal(capsys):
     print_json(HOSTILE)
     printed = capsys.readouterr().out.strip()
     assert (printed.isascii(), json.loads(printed)) == (True, HOSTILE)
+
+
+def test_on_a_terminal_a_table_is_cut_to_fit(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    table(["name", "note"], [["a", "long " * 20]])
+    row = click.unstyle(capsys.readouterr().out).splitlines()[1]
+    assert (len(row), row[-1]) == (40, "…")
+
+
+async def test_schema_prints_the_published_one(run):
+    published = Path(__file__).parents[3] / "docs/toolbooth.schema.json"
+    assert (await run("schema")).stdout == published.read_text()

@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+import click
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -179,6 +180,13 @@ def test_the_owners_keys_go_only_to_the_gateway_that_runs_on_the_folder(tmp_path
         left_by_a_crash = next(tmp_path.glob("gateway-*")).read_text()
     (tmp_path / "gateway-0.json").write_text(left_by_a_crash)
     assert find(url, None, tmp_path).key is None
+
+
+def test_an_emptied_key_file_is_not_replaced_unasked(tmp_path):
+    (tmp_path / "secret.key").write_text("\n")
+    with pytest.raises(click.ClickException, match="is empty"):
+        Home(tmp_path).key("secret")
+    assert (tmp_path / "secret.key").read_text() == "\n"
 
 
 def test_with_redis_the_admin_key_comes_from_where_the_gateway_read_it(tmp_path, monkeypatch):

@@ -38,3 +38,19 @@ async def test_the_files_that_it_refers_to_are_watched_too(watching, caplog):
     await eventually(lambda: applied == ["second", "third"])
     path.with_name("program").write_text("fourth")
     await eventually(lambda: applied == ["second", "third", "fourth"])
+
+
+async def test_an_edit_that_the_gateway_fails_on_does_not_end_the_watch(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "INTERVAL", 0.01)
+    path, applied, mistakes = tmp_path / "toolbooth.yaml", [], []
+
+    def apply(config):
+        applied.append(config.servers["a"].command)
+
+    path.write_text("servers: {}")
+    task = asyncio.create_task(watch.watch(load_file(path), apply, mistakes))
+    path.write_text("servers: {b: {command: first}}")
+    await eventually(lambda: mistakes == ["The gateway failed. Its log says why."])
+    path.write_text("servers: {a: {command: second}}")
+    assert await eventually(lambda: applied) == ["second"] and not mistakes
+    task.cancel()

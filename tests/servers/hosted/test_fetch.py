@@ -105,11 +105,13 @@ async def test_size_time_and_redirects_are_bounded(host, site):
 async def test_failures_say_what_to_do_and_spare_other_pages(host, site):
     failures = {404: "invalid_arguments", 403: "denied", 429: "unavailable", 503: "unavailable"}
     pages = {f"/{status}": {"status": status} for status in failures}
+    pages["/latin"] = {"body": b"caf\xe9", "content_type": "text/plain", "charset": "latin-1"}
     broken = await site(pages | {"/binary": {"body": b"\x00\xff"}, "/empty": {"text": ""}})
     gateway = await host(fetcher("127.0.0.1"))
     for status, expected in failures.items():
         assert code(await fetch(gateway, f"{broken.url}/{status}")) == expected
     assert "not text" in text(await fetch(gateway, f"{broken.url}/binary"))
+    assert text(await fetch(gateway, f"{broken.url}/latin")) == "café"
     assert "has no text" in text(await fetch(gateway, f"{broken.url}/empty"))
 
 

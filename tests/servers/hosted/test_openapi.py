@@ -218,3 +218,19 @@ async def test_the_api_stays_in_reach_while_its_document_is_not(shop, site):
         assert fault in listing.problems[0]
     documents.pages["/"] = good
     assert "skipped" in (await server.test(Access(), patience=30)).problems[0]
+
+
+async def test_a_document_is_followed_where_it_moved_without_the_apis_key(host, site):
+    store = await site({"/": {"text": SHOP.read_text()}})
+    api = await site({"/spec": {"status": 302, "headers": {"Location": store.url}}})
+    entry = {"hosted": "openapi", "spec": f"{api.url}/spec", "headers": {"X-Api-Key": "hush"}}
+    servers = {
+        "moved": entry,
+        "absent": {"hosted": "openapi", "spec": str(SHOP.with_name("absent.yaml"))},
+        "hostless": {"hosted": "openapi", "spec": str(SHOP)},
+    }
+    gateway = await host(servers)
+    assert "moved__refund" in await gateway.names()
+    assert "X-Api-Key" in api.requests[0].headers and "X-Api-Key" not in store.requests[0].headers
+    assert "absent.yaml is not a file" in gateway.core.fleet.servers["absent"].reason
+    assert "set `base_url`" in gateway.core.fleet.servers["hostless"].reason
