@@ -119,7 +119,11 @@ class Server:
         """Look now, however fresh the listing or long the backoff, and wait to see how it goes."""
         if cache := None if self.config.disabled else self._lists.of(access.user):
             await asyncio.wait([cache.refresh()], timeout=patience)
-        return await self.discover(access, patience)
+        listing = await self.discover(access, patience)
+        # A remembered list says nothing of how the credential fares today.
+        if cache and access.user and isinstance(refusal := cache.failure, Unauthorized):
+            raise Unauthorized(refusal.status, refusal.challenge)
+        return listing
 
     async def _fetch(self, access: Access) -> tuple[Listing, float]:
         if self._closed:

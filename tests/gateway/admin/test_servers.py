@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import yaml
+from aiohttp import web
 
 from gateway.admin.masking import MASK
 from gateway.config.load import load
@@ -142,6 +143,16 @@ async def test_a_test_looks_now(serve, upstream, admin):
     assert (await admin(gateway, "POST", "servers/up/test"))["tools"] == 1
     await up.stop()
     assert (await admin(gateway, "POST", "servers/up/test"))["status"] == "down"
+
+
+async def test_a_test_says_when_the_admins_own_key_is_turned_down(serve, upstream, admin):
+    up = await upstream()
+    gateway = await serve({"servers": {"up": up.entry | {"auth": "key"}}})
+    await gateway.http.put("/v1/connections/up", json={"secret": "roots-own"}, headers=auth("root"))
+    assert (await admin(gateway, "POST", "servers/up/test"))["tools"] == 2
+    up.methods["tools/list"] = lambda turn: web.Response(status=401)
+    reply = await gateway.http.post("/v1/admin/servers/up/test", headers=auth("root"))
+    assert (reply.status_code, reply.json()["error"]["code"]) == (409, "needs_connection")
 
 
 async def test_a_secret_is_never_read_back_nor_sent_to_a_new_address(serve, upstream, admin):
