@@ -82,7 +82,8 @@ def challenge(request: Request) -> str:
     """The WWW-Authenticate header of a 401."""
     identities, headers = gateway_of(request).identities, request.headers
     bare = identities.challenge(request.scope["path"], headers.get("host", ""))
-    return f'{bare}, error="invalid_token"' if headers.get("authorization") else bare
+    has_token = headers.get("authorization", "").lower().startswith("bearer ")
+    return f'{bare}, error="invalid_token"' if has_token else bare
 
 
 def call_options(request: Request) -> dict[str, Any]:

@@ -60,6 +60,13 @@ async def test_without_a_key_the_client_is_told_where_to_sign_in(serve):
     assert (await gateway.http.get("/v1/none")).json()["error"]["code"] == "not_found"
 
 
+async def test_only_a_bearer_token_is_called_invalid(serve):
+    gateway = await serve({})
+    for scheme, is_invalid in [("Bearer", True), ("Basic", False)]:
+        reply = await gateway.http.post(**PING, headers={"Authorization": f"{scheme} mistaken"})
+        assert ("invalid_token" in reply.headers["www-authenticate"]) is is_invalid
+
+
 async def test_anonymous_holds_only_on_loopback_and_never_through_a_proxy(serve):
     gateway = await serve({"anonymous": "alice"})
     del gateway.http.headers["Authorization"]
