@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from credentials.oidc import Provider
 
 log = logging.getLogger(__name__)
-__all__ = ["Identities", "NotAllowed"]
 
 CACHED = 50_000  # callers
 CACHE_LIFE = 60  # seconds; a store restored from a backup may bring an old epoch back

@@ -116,12 +116,11 @@ class Keys:
         await self._replace(made)
         await self._users.check_holder(self._stored, made)
 
-    async def ensure(self, user: str, secret: str, *, admin: bool) -> None:
+    async def ensure_owners(self, secret: str, *, admin: bool) -> None:
         """Store one of the two keys that a data folder keeps for its owner."""
-        if user == OWNER:
-            await self._users.ensure_owner()
+        await self._users.ensure_owner()
         label = "The data folder's admin key" if admin else "The data folder's key for clients"
-        made = replace(_whole(secret, user), label=label, admin=admin)
+        made = replace(_whole(secret, OWNER), label=label, admin=admin)
         await self._replace(replace(made, for_client=not admin, derived=not admin))
 
     async def revoke(self, id: str, *, user: str | None = None) -> Pass | None:

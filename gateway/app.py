@@ -11,7 +11,6 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from credentials.connections.rotation import WrongKey, check_secret_key
-from credentials.identity_config import OWNER
 from gateway.admin import registry
 from gateway.calls.tracing import NoExporter
 from gateway.config.model import Config
@@ -46,7 +45,7 @@ async def running(config: Config, setup: Setup) -> AsyncIterator[Gateway]:
             stack.push_async_callback(gateway.close)
             await gateway.identities.start(setup.admin_key)
             for key, powers in zip(setup.owner_keys or (), (True, False), strict=False):
-                await gateway.identities.keys.ensure(OWNER, key, admin=powers)
+                await gateway.identities.keys.ensure_owners(key, admin=powers)
             await registry.follow(gateway)
         except (UnfitStore, WrongKey, NoExporter) as error:
             raise CannotStart(str(error)) from None

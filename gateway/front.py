@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from yarl import URL
 
-from credentials.identities import NotAllowed
+from credentials.caller import NotAllowed
 from gateway.core import Gateway
 from gateway.web import ApiError, challenge, json_body
 from plumbing.codec import encode

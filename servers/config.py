@@ -1,7 +1,7 @@
 """How to reach one server, and the limits that hold for all of them."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -92,17 +92,6 @@ class ServerConfig(HostedOptions):
             if _CONTROL.search(value.get_secret_value()):
                 raise ValueError(f"{name} has a line break or control character: remove it")
         return headers
-
-    @field_validator("headers", "env", mode="before")
-    @classmethod
-    def _as_text(cls, values: Any) -> Any:
-        """YAML reads `DEBUG: true` and `PORT: 80` as a boolean and a number."""
-        if not isinstance(values, dict):
-            return values
-        return {
-            name: str(value).lower() if isinstance(value, int | float) else value
-            for name, value in values.items()
-        }
 
     @field_validator("env")
     @classmethod

@@ -119,7 +119,7 @@ class Declined(NotSent):
 
     def __init__(self, code: str, message: str, *, answered: bool = False) -> None:
         super().__init__(message)
-        self.code = code  # invalid_arguments or denied
+        self.code = code  # of the refusal
         self.answered = answered  # a request went out and was turned down, which still counts
 
 

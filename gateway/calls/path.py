@@ -12,7 +12,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from credentials.identities import Identities, NotAllowed
+from credentials.caller import NotAllowed
+from credentials.identities import Identities
 from gateway.calls import refusals
 from gateway.calls.accounts import Accounts
 from gateway.calls.asking import Asking

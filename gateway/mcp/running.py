@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from credentials.identities import NotAllowed
+from credentials.caller import NotAllowed
 from gateway.calls import refusals
 from gateway.calls.call import refusal_result
 from gateway.mcp import forms

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
-from credentials.identities import NotAllowed
+from credentials.caller import NotAllowed
 from gateway.core import Gateway
 from gateway.mcp.incoming import Incoming
 from gateway.mcp.sessions import Session, Sessions

@@ -156,7 +156,7 @@ async def test_so_does_giving_it_to_another_user(one):
 
 async def test_the_owners_key_for_clients_stays_without_admin_powers(one):
     for secret in ("first", "second", "second"):
-        await one.keys.ensure("owner", secret, admin=False)
+        await one.keys.ensure_owners(secret, admin=False)
     assert await status(one.authenticate("first")) == 401
     visitor = await visit(one, "second")
     assert (visitor.id, visitor.admin, visitor.of_admin) == ("owner", False, True)
@@ -187,7 +187,7 @@ async def test_workers_that_start_together_leave_the_owner_a_key(one):
     async def start(delay):
         for _ in range(delay):
             await one.users.count()
-        await one.keys.ensure("owner", "the-folders-key", admin=True)
+        await one.keys.ensure_owners("the-folders-key", admin=True)
 
     await asyncio.gather(*map(start, range(6)))
     assert (await one.authenticate("the-folders-key")).admin

@@ -54,7 +54,7 @@ async def test_a_pinned_revision_is_not_probed_for(reach):
 async def test_a_process_gets_its_own_variables_and_none_of_our_secrets(reach, monkeypatch):
     monkeypatch.setenv("TOOLBOOTH_SECRET_KEY", "ours")
     monkeypatch.setenv("HTTPS_PROXY", "http://us:ours@127.0.0.1:1")
-    env = (await call(await reach(program(env={"X": 1, "Y": True})), "about"))["env"]
+    env = (await call(await reach(program(env={"X": "1", "Y": "true"})), "about"))["env"]
     assert (env["X"], env["Y"], env["PATH"]) == ("1", "true", os.environ["PATH"])
     assert env["HOME"] == os.environ["HOME"]
     assert not {"TOOLBOOTH_SECRET_KEY", "HTTPS_PROXY"} & set(env)
