@@ -20,6 +20,7 @@ from benchmarks.chaos.provider import Provider
 from gateway.calls.records import CALLS
 from gateway.demo.notes import serving
 from tests.support import eventually, free_port
+from tests.support.family import alive
 from tests.support.gateway import auth
 from tests.support.process import ADMIN_KEY, SECRET_KEY, TOOLBOOTH, environment
 from tests.support.provider import connect
@@ -96,8 +97,8 @@ class Run:
         await asyncio.gather(*(each.stop() for each in self.replicas))
         had = [process for each in self.replicas for process in each.descendants]
         with suppress(TimeoutError):
-            await eventually(lambda: not still_running(had), patience=10)
-        return had, still_running(had)
+            await eventually(lambda: not alive(had), patience=10)
+        return had, alive(had)
 
     # The faults. The first replica is never killed, so that a leak has time to show.
 
@@ -219,14 +220,6 @@ class Run:
             records += [json.loads(fields[b"r"]) for _, fields in page]
             start = b"(" + page[-1][0]
         return records
-
-
-def still_running(processes):
-    def runs(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return list(filter(runs, processes))
 
 
 FAULTS = [

@@ -10,8 +10,9 @@ from contextlib import ExitStack, asynccontextmanager
 from yarl import URL
 
 from benchmarks.speed.client import Client
-from benchmarks.speed.rig import HERE, Subject, environment, free_port, listening
+from benchmarks.speed.rig import HERE, Subject, environment, listening
 from plumbing.embedded import program
+from tests.support import free_port
 
 CALLERS = 1000  # at most this many of the users call
 

@@ -10,7 +10,8 @@ from joserfc import jwt
 from joserfc.jwk import OctKey
 
 from benchmarks.speed.client import Client
-from benchmarks.speed.rig import HERE, Subject, environment, free_port, listening
+from benchmarks.speed.rig import HERE, Subject, environment, listening
+from tests.support import free_port
 
 REQUIREMENTS = {
     "sdk": "mcp==2.4.1",

@@ -17,14 +17,10 @@ import psutil
 from uv import find_uv_bin
 
 from benchmarks.speed.client import Client
+from tests.support import free_port
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @cache

@@ -5,8 +5,8 @@ from asyncio.subprocess import PIPE
 import pytest
 
 from plumbing import children
-from tests.servers.support import is_running
 from tests.support import eventually
+from tests.support.family import is_running
 
 # The child and its two children ignore SIGTERM. One of them leaves the process group.
 FAMILY = """

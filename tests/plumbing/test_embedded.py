@@ -9,6 +9,7 @@ from redis import ConnectionError, Redis
 from plumbing import embedded as module
 from plumbing.embedded import NoStore, Server, embedded
 from tests.support import eventually
+from tests.support.family import family
 
 USER = """
 import sys, pathlib, plumbing.embedded
@@ -34,7 +35,7 @@ def test_data_outlasts_a_clean_stop_which_leaves_nothing_running(tmp_path, name)
         redis.set("kept", "yes")
         assert redis.config_get("port") == {"port": "0"}
         started = [psutil.Process(server_of(url))]
-        started += [p for p in psutil.Process().children() if str(tmp_path / name) in p.cmdline()]
+        started += family(where=lambda each: str(tmp_path / name) in each.cmdline())
     assert len(started) == 2
     assert not any(process.is_running() for process in started)
     with embedded(tmp_path / name) as url, Redis.from_url(url) as redis:

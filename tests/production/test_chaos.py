@@ -10,8 +10,8 @@ import pytest
 from benchmarks.chaos import verdict
 from benchmarks.chaos.layout import DEPLOY, NGINX
 from benchmarks.chaos.load import Tally
-from benchmarks.chaos.run import still_running
 from tests.support import missing
+from tests.support.family import alive
 
 
 @pytest.mark.timeout(400)
@@ -81,5 +81,5 @@ def test_memory_may_grow_only_while_it_warms_up():
 def test_a_process_that_runs_is_a_leftover():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         had = [psutil.Process(child.pid)]
-        assert still_running(had) == had
-    assert still_running(had) == []
+        assert alive(had) == had
+    assert alive(had) == []

@@ -4,7 +4,6 @@ import asyncio
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from servers.config import FleetCaps, ServerConfig
@@ -45,13 +44,6 @@ class Client:
 def program(*quirks, **more):
     script = Path(__file__).with_name("program.py")
     return {"command": sys.executable, "args": ["-S", str(script), *quirks], **more}
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def call(server, tool, arguments=None, *, by="alice", client=None, timeout=60, **params):

@@ -10,8 +10,9 @@ from servers import gate
 from servers.config import ServerConfig
 from servers.exchange import Access, NotSent, RpcError, Unanswered, Unauthorized
 from servers.links import dialer
-from tests.servers.support import ERAS, OLD, call, is_running, names, program
+from tests.servers.support import ERAS, OLD, call, names, program
 from tests.support import eventually, free_port
+from tests.support.family import is_running
 from tests.support.upstream import Upstream, echo
 
 NOTES = {"resources/list": lambda turn: {"resources": []}}

@@ -9,8 +9,9 @@ import pytest
 from servers.exchange import Access, NotSent, Unanswered
 from servers.links import dialer
 from servers.revisions import MODERN
-from tests.servers.support import Client, Personal, call, is_running, names, program
+from tests.servers.support import Client, Personal, call, names, program
 from tests.support import eventually
+from tests.support.family import is_running
 
 both_eras = pytest.mark.parametrize("era", ["modern", "old"])
 

@@ -6,8 +6,9 @@ import sys
 import psutil
 import pytest
 
-from tests.servers.support import is_running, program
+from tests.servers.support import program
 from tests.support import eventually
+from tests.support.family import is_running
 from tests.support.gateway import auth, code, text
 from tests.support.process import launch
 

@@ -4,15 +4,21 @@ import asyncio
 import inspect
 import os
 import socket
+from itertools import count
 
 import pytest
 
+_turn = count(os.getpid() * 97)
+
 
 def free_port():
-    """Each worker draws from its own range, below the ports that the kernel hands out."""
+    """Each worker goes through a range of its own, below the ports that the kernel hands out.
+
+    They are taken in turn, since one that was given out may not be listened on yet.
+    """
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8
     while True:
-        port = 10_000 + worker * 2_500 + int.from_bytes(os.urandom(2)) % 2_500
+        port = 10_000 + worker * 2_500 + next(_turn) % 2_500
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -5,11 +5,11 @@ import socket
 import subprocess
 from contextlib import ExitStack, suppress
 
-import psutil
 from mcp import Client, StdioServerParameters
 
 from gateway.cli.home import PORT
 from tests.support import eventually
+from tests.support.family import alive, family
 from tests.support.process import TOOLBOOTH, environment
 
 
@@ -33,10 +33,10 @@ async def test_the_demo_shows_each_guard_and_serves_until_interrupted(tmp_path, 
         async with Client(StdioServerParameters(**pasted["mcpServers"]["toolbooth"])) as client:
             assert (await client.call_tool("notes__whoami")).content[0].text == "alice@notes"
 
-        children = psutil.Process(demo.pid).children(recursive=True)
+        children = family(demo.pid)
         demo.send_signal(signal.SIGINT)
         assert await asyncio.to_thread(demo.wait, 60) == 0
-        await eventually(lambda: not any(child.is_running() for child in children))
+        await eventually(lambda: not alive(children))
         assert screen.read_text() == shown
         assert not (data / "demo").exists()
     finally:

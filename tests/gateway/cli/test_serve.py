@@ -5,23 +5,14 @@ import socket
 
 import click
 import httpx2
-import psutil
 import pytest
 
 from gateway.cli.serve import bind
-from tests.servers.support import is_running
 from tests.support import eventually
+from tests.support.family import alive, family
 from tests.support.process import toolbooth
 
 CLOCK = {"servers": {"clock": {"hosted": "clock"}}}
-
-
-def family(gateway):
-    return psutil.Process(gateway.process.pid).children(recursive=True)
-
-
-def alive(processes):
-    return [process for process in processes if is_running(process.pid)]
 
 
 async def test_the_owner_has_two_keys_and_data_outlasts_any_kill(launch, upstream):
@@ -37,17 +28,17 @@ async def test_the_owner_has_two_keys_and_data_outlasts_any_kill(launch, upstrea
         return reply.status_code == 200 and reply.json()["calls"][0]["tool"] == "up__write"
 
     await eventually(is_recorded)
-    next(child for child in family(gateway) if "-server" in child.name()).kill()
+    next(child for child in family(gateway.process.pid) if "-server" in child.name()).kill()
     await eventually(is_recorded)
 
-    left = family(gateway)
+    left = family(gateway.process.pid)
     await gateway.kill()
     await eventually(lambda: not alive(left))
     await gateway.start()
     assert await is_recorded()
     assert gateway.log.count(key) == 1
 
-    left = family(gateway)
+    left = family(gateway.process.pid)
     assert await gateway.stop(signal.SIGINT) == 0
     assert not alive(left)
     assert "Traceback" not in gateway.log
@@ -90,7 +81,7 @@ async def test_workers_are_replaced_and_end_with_their_parent(launch, how):
     gateway = await launch(CLOCK, "--workers", 2)
 
     def workers():
-        return [p for p in family(gateway) if alive([p]) and "gateway.cli.workers" in p.cmdline()]
+        return family(gateway.process.pid, lambda each: "gateway.cli.workers" in each.cmdline())
 
     assert len(workers()) == 2
     if how == signal.SIGTERM:
@@ -102,7 +93,7 @@ async def test_workers_are_replaced_and_end_with_their_parent(launch, how):
         await gateway.request("POST", "/v1/tools/nothing")
     metrics = (await gateway.request("GET", "/metrics")).text
     assert re.search(r"toolbooth_calls_total\S*unknown_tool\S* 12\b", metrics), metrics
-    left = family(gateway)
+    left = family(gateway.process.pid)
     assert await gateway.stop(how) == (0 if how == signal.SIGTERM else -how)
     await eventually(lambda: not alive(left))
 

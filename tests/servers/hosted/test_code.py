@@ -2,11 +2,11 @@
 
 import asyncio
 
-import psutil
 import pytest
 
 from servers.hosted.code import job
 from tests.support import eventually
+from tests.support.family import alive, family
 from tests.support.gateway import code, text
 
 ROWS = {"content": [], "structuredContent": {"rows": [{"n": n} for n in range(10_000)]}}
@@ -151,18 +151,11 @@ async def test_no_sandbox_outlives_a_killed_gateway(launch, redis, upstream, eng
     loop = {"code": "await call_tool('up__echo')\nwhile True: pass"}
     looping = asyncio.create_task(gateway.request("POST", "/v1/tools/code__run_code", json=loop))
     await eventually(lambda: up.calls)
-    children = psutil.Process(gateway.process.pid).children(recursive=True)
-    assert any(child.name().startswith(("monty", "python")) for child in children)
+    children = family(gateway.process.pid)
+    assert family(gateway.process.pid, lambda each: each.name().startswith(("monty", "python")))
     await gateway.kill()
     await asyncio.gather(looping, return_exceptions=True)
-    await eventually(lambda: all(map(has_ended, children)), patience=30)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    await eventually(lambda: not alive(children), patience=30)
 
 
 async def test_time_spent_waiting_for_a_tool_counts(sandbox, upstream):

@@ -3,8 +3,8 @@ import zipfile
 import psutil
 import pytest
 
-from tests.servers.support import is_running
 from tests.support import eventually
+from tests.support.family import family, is_running
 from tests.support.gateway import text
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
@@ -20,8 +20,7 @@ async def said(gateway, source, run="one", user="alice"):
 
 
 def sandboxes():
-    children = psutil.Process().children(recursive=True)
-    return [child for child in children if child.parent().name() == "bwrap" != child.name()]
+    return family(where=lambda each: psutil.Process(each.ppid()).name() == "bwrap" != each.name())
 
 
 async def test_it_is_full_python_with_a_private_scratch_folder(host):

@@ -9,6 +9,7 @@ import pytest
 from servers.hosted.code import states
 from servers.hosted.code.monty import MODULES
 from tests.support import eventually
+from tests.support.family import family
 from tests.support.gateway import code, text
 
 CODE = {"code": {"hosted": "code"}}
@@ -111,8 +112,7 @@ async def test_the_description_tells_the_truth_about_the_subset(host):
 
 
 def workers():
-    found = psutil.Process().children(recursive=True)
-    return [process for process in found if process.is_running() and process.name() == "monty"]
+    return family(where=lambda each: each.name() == "monty")
 
 
 async def test_its_process_is_confined_and_not_root(canaries, bubblewrap, host):
