@@ -2,12 +2,15 @@
 
 import asyncio
 import math
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from plumbing.codec import Json
 from servers.exchange import NotSent, Request
 from servers.revisions import LOG_LEVELS
+
+LONGEST = 3600  # seconds in which progress and log lines keep a request alive
 
 
 class Lost(NotSent):
@@ -34,6 +37,7 @@ class Flight:
     token: Any = None  # the client's progress token. The server knows the id in its place
     asking: int = 0  # how many questions wait for the client
     ended: bool = False
+    began: float = field(default_factory=time.monotonic)
     questions: set[asyncio.Task[Json]] = field(default_factory=set)
 
     def wind(self) -> None:
@@ -43,14 +47,18 @@ class Flight:
             waits = self.asking or timeout == math.inf
             self.clock.reschedule(None if waits else asyncio.get_running_loop().time() + timeout)
 
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() - self.began > LONGEST
+
     def progress(self, params: Json) -> None:
-        self.wind()
+        self._heard()
         if self.token is not None:
             params["progressToken"] = self.token
             self.request.listener.notify("notifications/progress", params)
 
     def log(self, params: Json) -> None:
-        self.wind()
+        self._heard()
         wanted, level = self.request.listener.log_level, params.get("level")
         if wanted in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(wanted) :]:
             self.request.listener.notify("notifications/message", params)
@@ -59,3 +67,7 @@ class Flight:
         self.ended = True
         for question in self.questions:
             question.cancel()
+
+    def _heard(self) -> None:
+        if not self.is_overdue:
+            self.wind()

@@ -182,7 +182,8 @@ class Link(ABC):
                 return _result(await self._exchange(message, flight, headers))
         except TimeoutError:
             self._abandon(flight)
-            raise Unanswered(f"it was silent for {request.timeout:g} s") from None
+            silence = f"it was silent for {request.timeout:g} s"
+            raise Unanswered("it took over an hour" if flight.is_overdue else silence) from None
         except asyncio.CancelledError:
             self._abandon(flight)
             raise

@@ -267,6 +267,13 @@ async def test_the_timeout_is_on_silence(reach):
         await call(server, "hang", timeout=0.1)
 
 
+async def test_progress_does_not_keep_a_call_alive_for_ever(reach, monkeypatch):
+    server, endless = await reach(program(shared=True)), {"steps": 10**6, "pause": 0.01}
+    monkeypatch.setattr("servers.links.flight.LONGEST", 0)
+    with pytest.raises(Unanswered, match="took over an hour"):
+        await call(server, "talk", endless, timeout=0.3, _meta={"progressToken": 1})
+
+
 @both_eras
 async def test_tools_that_a_users_own_process_adds_are_theirs_alone(reach, era):
     server = await reach(program(era))
