@@ -66,12 +66,12 @@ for path in glob.glob("/proc/[0-9]*/environ"):
 
 async def test_there_is_no_way_round_the_memory_limit(host):
     gateway = await host(cpython(memory="100MB"))
-    await said(gateway, "import mmap, os, resource, subprocess")
+    await said(gateway, "import ctypes, mmap, os, resource, subprocess")
     for attempt, error in {
         "os.fork()": "PermissionError",
         "subprocess.run(['true'])": "PermissionError",
         "os.setsid()": "PermissionError",
-        "os.memfd_create('more')": "PermissionError",
+        "print('fd', ctypes.CDLL(None).memfd_create(b'more', 0))": "fd -1",  # not in every `os`
         "mmap.mmap(-1, 10**8)": "Cannot allocate memory",
         "resource.setrlimit(resource.RLIMIT_AS, (-1, -1))": "not allowed",
         "open('/tmp/large', 'wb').write(bytes(26_000_000))": "No space left",
