@@ -81,15 +81,19 @@ class Rules:
 
     def lists(self, person: Person, target: Target) -> bool:
         """Whether some arguments, in some run, could be allowed."""
+        return self.hides(person, target) is None
+
+    def hides(self, person: Person, target: Target) -> Decision | None:
+        """The denial that no arguments and no run could escape, if there is one."""
         if self._absent:
-            return person.of_admin
+            return None if person.of_admin else _NOT_ADMIN
         facts = Facts(person, target, target.server, None)
         for rule in self.covering(person, target):
             if rule.effect == "deny" and not rule.could(False, facts, ("args", "run")):
-                return False
+                return rule.decision
             if rule.effect == "allow" and rule.could(True, facts, ("args", "run")):
-                return True
-        return False
+                return None
+        return _NO_MATCH
 
     def may_use_server(self, person: Person, server: str) -> bool:
         """Whether some name under the server could be allowed, before its tools are known."""

@@ -26,10 +26,11 @@ async def access(
 def _judge(gateway: Gateway, person: Caller, entry: Entry, labels: Collection[str]) -> Json:
     call = (person, entry.target, None, labels)
     answers = {rule: rule.answer(*call) for rule in gateway.rules.covering(person, entry.target)}
-    worst = gateway.rules.decide(*call)  # a condition with no answer counts against the call
+    hidden = gateway.rules.hides(person, entry.target)
+    worst = hidden or gateway.rules.decide(*call)  # a condition with no answer counts against it
     effect, why = str(worst.effect), worst.rule
     sure = {rule.effect for rule, answer in answers.items() if answer}
-    if gateway.rules.lists(person, entry.target):
+    if not hidden:
         best = next((each for each in ("deny", "approve") if each in sure), "allow")
         shelf = gateway.catalog.any_shelf(entry.target.server)
         if shelf and not shelf.offers(entry):

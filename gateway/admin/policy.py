@@ -49,13 +49,14 @@ async def explain(question: Question, gateway: Core, _: Admin) -> Response:
     person = (await find(gateway, question.user)).caller()
     target, known = await _target(gateway, question.tool)
     call = (person, target, question.arguments, question.labels)
-    decision, covering = gateway.rules.decide(*call), gateway.rules.covering(person, target)
+    hidden, covering = gateway.rules.hides(person, target), gateway.rules.covering(person, target)
+    decision = hidden or gateway.rules.decide(*call)
     return json_reply(
         {
             "effect": decision.effect,
             "rule": decision.rule,
             "reason": decision.reason,
-            "listed": gateway.rules.lists(person, target),
+            "listed": hidden is None,
             "read_only": target.read_only,
             "known": known,
             "rules": [{"rule": rule.text, "condition": rule.answer(*call)} for rule in covering],

@@ -10,8 +10,9 @@ from gateway.admin import keys, servers, users
 from gateway.admin.access import access
 from gateway.admin.entries import mapping
 from gateway.admin.export import export
+from gateway.calls.call import OUTCOMES
 from gateway.depends import Admin, Core, User
-from gateway.web import json_body, json_reply
+from gateway.web import ApiError, json_body, json_reply
 from plumbing.codec import Json
 
 router = APIRouter(prefix="/v1/admin", tags=["admin"])
@@ -56,6 +57,8 @@ async def search_calls(
     limit: Limit = 100,
 ) -> Response:
     """Recorded calls, newest first. `tool` may be a pattern; `before` and `after` take a cursor."""
+    if outcome and outcome not in OUTCOMES:
+        raise ApiError(400, "invalid_request", f"An outcome is one of: {', '.join(OUTCOMES)}.")
     calls = await gateway.audit.search(
         user=user,
         tool=tool,

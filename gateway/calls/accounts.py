@@ -56,6 +56,9 @@ class Accounts:
         return self._connections.link(caller.id, server)
 
     async def needs_connection(self, caller: Caller, server: str, cause: str = "") -> Refused:
+        if not cause and (account := self.by_server.get(server)):
+            has_ended = await self._connections.status(caller.id, account) == "expired"
+            cause = "their credential has expired or was rejected" if has_ended else ""
         return refusals.needs_connection(server, await self.link(caller, server), cause)
 
     def _account(self, target: Target) -> Account:

@@ -113,8 +113,10 @@ class Audit(Records):
         return record | {name: value for name, value in further.items() if value is not None}
 
     def _message(self, outcome: Outcome) -> str | None:
-        if outcome.refusal:  # a link to connect an account is for its user alone
-            return None if "url" in outcome.refusal.details else outcome.refusal.message
+        if refusal := outcome.refusal:
+            if refusal.code == "needs_connection":  # the link is for its user alone
+                return refusal.message.replace(refusal.details["url"], "[their link]")
+            return refusal.message
         if outcome.error and not self._config.arguments:  # its text often quotes them
             return f"The server answered with error {outcome.error.code}."
         return outcome.error.message if outcome.error else None

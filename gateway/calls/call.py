@@ -26,6 +26,8 @@ REFUSALS = {
     "budget_spent": ("permanent", 429),
     "outcome_unknown": ("permanent", 504),
 }
+ANSWERED = ("ok", "replayed", "dry_run")
+OUTCOMES = (*ANSWERED, "error", "cancelled", *REFUSALS)
 _KINDS: dict[str, Literal["tool", "prompt"]] = {"tools/call": "tool", "prompts/get": "prompt"}
 
 

@@ -98,8 +98,9 @@ def run_tests(file: Path, config_file: Path | None) -> list[Json]:
     rules, results = Rules(config), []
     for place, case in enumerate(expected.tests):
         person, target = case.person(config), case.target()
-        decision = rules.decide(person, target, case.args, case.labels)
-        got = decision.effect if rules.lists(person, target) else "hidden"
+        hidden = rules.hides(person, target)
+        decision = hidden or rules.decide(person, target, case.args, case.labels)
+        got = "hidden" if hidden else decision.effect
         results.append(
             {"line": source.lines.get(("tests", place)), "user": case.user, "tool": case.tool}
             | {"expect": case.expect, "got": got, "rule": decision.rule}

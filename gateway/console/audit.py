@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from gateway.admin.routes import Cursor
-from gateway.calls.call import REFUSALS
+from gateway.calls.call import OUTCOMES
 from gateway.console import charts
 from gateway.console.account import Holder
 from gateway.console.render import page
@@ -12,7 +12,6 @@ from gateway.depends import Core
 from gateway.web import ApiError
 
 router = pages()
-_OUTCOMES = (*charts.ANSWERED, "error", "cancelled", *REFUSALS)
 _LONGEST_RUN = 500
 
 
@@ -37,7 +36,7 @@ async def list_calls(
         limit=ROWS + 1,
     )
     older = calls[ROWS - 1]["cursor"] if len(calls) > ROWS else None
-    return page(request, "audit.html", calls=calls[:ROWS], older=older, outcomes=_OUTCOMES)
+    return page(request, "audit.html", calls=calls[:ROWS], older=older, outcomes=OUTCOMES)
 
 
 @router.get("/audit/{id}")

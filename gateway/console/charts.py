@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 
+from gateway.calls.call import ANSWERED
 from plumbing.codec import Json
-
-ANSWERED = ("ok", "replayed", "dry_run")
 
 
 def ceiling(value: float) -> float:
