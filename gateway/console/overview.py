@@ -32,7 +32,6 @@ async def overview(
     return page(
         request,
         "overview.html",
-        mistakes=gateway.edit_mistakes,
         period=period,
         periods=_PERIODS,
         whole=whole,

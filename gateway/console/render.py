@@ -38,6 +38,7 @@ def page(
         .get_template(template)
         .render(
             path=request.scope["path"],
+            mistakes=request.scope["gateway"].edit_mistakes,
             query=request.query_params,
             visitor=getattr(request.state, "visitor", None),
             **{"csrf": getattr(request.state, "csrf", "")} | values,
