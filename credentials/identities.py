@@ -248,7 +248,8 @@ class Identities:
             )
         namesake = await self.users.get(name)
         if not matches_any(app.acts_for, name) or (namesake and namesake.admin):
-            raise NotAllowed(403, "forbidden", f"This key may not act for {name}.")
+            fix = "Toolbooth-User must match its `acts_for`, and not be an admin's name."
+            raise NotAllowed(403, "forbidden", f"This key may not act for {name}. {fix}")
         id = end_user_id(app.id, tenant, name)
         user = await self.users.ensure(User(id, name, "application", app=app.id, tenant=tenant))
         if user.disabled or (namesake and namesake.disabled):

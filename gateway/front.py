@@ -123,7 +123,11 @@ async def respond(request: Request, error: Exception) -> Response:
         error = ApiError(503, "unavailable", message, {"Retry-After": "1"})
     elif isinstance(error, HTTPException) and not isinstance(error, ApiError):
         code = _HTTP_CODES.get(error.status_code, "refused")
-        error = ApiError(error.status_code, code, str(error.detail), error.headers)
+        message = {
+            404: "There is no such route. /openapi.json lists them, and the console is at /.",
+            405: f"This route does not take {request.method}. /openapi.json says what it takes.",
+        }.get(error.status_code, str(error.detail))
+        error = ApiError(error.status_code, code, message, error.headers)
     elif isinstance(error, ClientDisconnect):
         error = ApiError(400, "bad_request", "The body did not arrive whole.")
     elif not isinstance(error, ApiError):

@@ -53,7 +53,8 @@ async def json_body(request: Request) -> Any:
     try:
         return decode(body, max_depth=gateway_of(request).config.caps.json_depth)
     except BadJson as error:
-        raise ApiError(400, "invalid_json", f"The body cannot be read: {error}.") from None
+        message = f"The body cannot be read: {error}. Send JSON."
+        raise ApiError(400, "invalid_json", message) from None
 
 
 async def authenticate(

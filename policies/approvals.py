@@ -172,7 +172,8 @@ class Approvals:
         for stored in await self._read([id]):
             if stored.held.concerns(person):
                 return stored
-        raise Undecidable(404, "not_found", "There is no such approval. It may have expired.")
+        why = "It may be another user's, or expired."
+        raise Undecidable(404, "not_found", f"There is no such approval for {person.id}. {why}")
 
     async def _take(
         self, stored: _Stored, seats: list[int], who: str, approve: bool, how: str

@@ -54,7 +54,7 @@ class Flows:
             message = "That return_url is not allowed. An admin can add it to return_urls."
             raise ConnectFailed(400, "invalid_return_url", message)
         if account.auth.type != "oauth":
-            message = f"{account.server} takes a key: PUT it, or ask for a link with no return_url."
+            message = f'{account.server} takes an API key: PUT {{"secret": KEY}} to its connection.'
             raise ConnectFailed(400, "not_oauth", message)
         flow = Flow(caller.id, account.server, account.shelf, return_url=return_url)
         return await self._start(caller, account, flow)
@@ -83,7 +83,7 @@ class Flows:
         name = key("unconfirmed", digest(ticket))
         flow = await self._load(name)
         if flow.user != caller.id:
-            message = "Another user asked for this link. Nothing was stored."
+            message = f"Another user than {caller.id} asked for this link. Nothing was stored."
             raise ConnectFailed(403, "wrong_user", message)
         if not await self._store.run("DEL", name):
             raise _unknown()

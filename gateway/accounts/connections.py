@@ -71,7 +71,8 @@ async def account_for(
     account = gateway.connections.accounts.get(server)
     if account and await _may_manage(gateway, caller, account, held):
         return account
-    raise ApiError(404, "unknown_server", "You have no server of that name to connect.")
+    message = f"There is no such server for {caller.id} to connect. GET /v1/connections lists them."
+    raise ApiError(404, "unknown_server", message)
 
 
 async def store_key(gateway: Gateway, caller: Caller, account: Account, secret: str) -> None:

@@ -39,8 +39,10 @@ class TurnCall(_Body):
     call: str = ""
     """Its audit id."""
     approval: str = ""
+    server: str = ""
+    """At which the user has to connect an account."""
     url: str = ""
-    """Where a person decides on the approval."""
+    """Where a person decides on the approval, or connects."""
 
 
 class TurnReply(_Body):

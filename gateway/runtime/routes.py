@@ -116,7 +116,8 @@ async def resume_turn(request: Request, gateway: Core, caller: User, id: str) ->
     """Go on with a suspended turn, or repeat the reply of a finished one."""
     turns = Turns(gateway, Call(caller, "", {}, **call_options(request)))
     if (reply := await turns.resume(id)) is None:
-        raise ApiError(404, "not_found", "You have no such turn. It may have expired.")
+        message = f"There is no such turn for {caller.id}. It may be another user's, or expired."
+        raise ApiError(404, "not_found", message)
     return json_reply(reply)
 
 

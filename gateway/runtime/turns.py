@@ -176,7 +176,7 @@ class Turns:
         turn.labels |= outcome.carried | outcome.labels
         step.answer = answer(outcome)
         step.record = {"call": outcome.id, "outcome": outcome.word}
-        if step.is_held and outcome.refusal:
+        if outcome.refusal and "url" in outcome.refusal.details:  # a person is needed there
             step.record |= outcome.refusal.details
 
 

@@ -48,6 +48,8 @@ class Anthropic(Format):
         content = whole["content"]
         blocks = [] if isinstance(content, str) else terms.objects(content, "`content`")
         terms.refuse_strangers([whole, *blocks], "tool_use")
+        if any("role" in block for block in blocks):
+            raise BadMessage("it must be the model's last message, not a list of messages")
         reason = whole.get("stop_reason")
         # A fallback block marks where one model was stopped, and another took over.
         ends = [*(block.get("type") == "fallback" for block in blocks), reason in _STOPPED][1:]
