@@ -83,7 +83,7 @@ class Flows:
         name = key("unconfirmed", digest(ticket))
         flow = await self._load(name)
         if flow.user != caller.id:
-            message = f"Another user than {caller.id} asked for this link. Nothing was stored."
+            message = f"A user other than {caller.id} asked for this link. Nothing was stored."
             raise ConnectFailed(403, "wrong_user", message)
         if not await self._store.run("DEL", name):
             raise _unknown()

@@ -161,8 +161,7 @@ async def delete_user(
     gateway: Core, tenant: Annotated[str, Depends(_tenant)], by: User, id: str
 ) -> Response:
     """Remove a user and all they have, but for their records. An application may remove its own."""
-    await users.delete(gateway, by, id, tenant)
-    return json_reply({"deleted": id})
+    return json_reply({"deleted": await users.delete(gateway, by, id, tenant)})
 
 
 @router.get("/access/{user:path}")

@@ -81,14 +81,15 @@ async def put(gateway: Gateway, by: Caller, id: str, written: Json, *, new: bool
     return summary(user)
 
 
-async def delete(gateway: Gateway, by: Caller, id: str, tenant: str = "") -> None:
-    """An admin deletes anyone; an application, its own users."""
+async def delete(gateway: Gateway, by: Caller, id: str, tenant: str = "") -> str:
+    """An admin deletes anyone; an application, its own users. Gives the full id."""
     if not by.admin:
         id = await _own_user(gateway, by, id, tenant)
     if not (user := await find(gateway, id, suggest=by.admin)).read_only:
         await _end_holdings(gateway, user)  # first, so that a deletion cut short can be repeated
     await gateway.identities.users.delete(id)
     await gateway.audit.change(by, "user.delete", id)
+    return id
 
 
 async def clear_labels(gateway: Gateway, by: Caller, id: str) -> None:

@@ -104,14 +104,15 @@ async def test_an_application_deletes_its_own_users_and_no_others(serve, admin):
 
     async def delete(id, **named):
         headers = auth(APP["key"]) | {f"Toolbooth-{name}": text for name, text in named.items()}
-        return (await gateway.http.delete(f"/v1/admin/users/{id}", headers=headers)).status_code
+        reply = await gateway.http.delete(f"/v1/admin/users/{id}", headers=headers)
+        return reply.json().get("deleted", reply.status_code)
 
     assert [await delete(id) for id in ("alice", "app", "other//customer-1")] == [403] * 3
     assert await delete("app/a/customer-1", User="customer-1", Tenant="b") == 403
-    assert [await delete("customer-1"), await delete("customer-1")] == [200, 404]
-    assert await delete("app%2Fa%2Fcustomer-1") == 200
-    assert await delete("customer-1", Tenant="b") == 200
-    assert await delete("customer-1", User="customer-1", Tenant="c") == 200
+    assert [await delete("customer-1"), await delete("customer-1")] == ["app//customer-1", 404]
+    assert await delete("app%2Fa%2Fcustomer-1") == "app/a/customer-1"
+    assert await delete("customer-1", Tenant="b") == "app/b/customer-1"
+    assert await delete("customer-1", User="customer-1", Tenant="c") == "app/c/customer-1"
     left = (await admin(gateway, "GET", "users?q=customer"))["users"]
     assert [user["id"] for user in left] == ["customer-1", "other//customer-1"]
 
