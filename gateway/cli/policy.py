@@ -52,6 +52,8 @@ def explain(client: Client, user: str, tool: str, args: str, labels: tuple[str, 
     if not answer["known"]:
         say("Its server has not listed this tool, so it was judged as a write.")
     say(line(f"By the rules, it is {'listed for' if answer['listed'] else 'hidden from'} {user}."))
+    if answer["listed"] and not arguments and any(e["condition"] is None for e in answer["rules"]):
+        say("A condition that fails counts against the call. Give the call's arguments as ARGS.")
     rows = [(_ANSWERS[each["condition"]], each["rule"]) for each in answer["rules"]]
     return table(("to this call", "rule"), rows, empty="No rule covers this user and tool.")
 

@@ -180,3 +180,11 @@ async def test_following_prints_each_matching_call_once_and_outlasts_a_restart(s
     finally:
         follower.send_signal(signal.SIGINT)
     assert (await follower.communicate())[0] == b"" and follower.returncode == 0
+
+
+async def test_explain_says_when_its_answer_comes_from_missing_arguments(serve, upstream, on):
+    rules = [{"allow": "*"}, {"deny": "up__write", "when": "args.size > 9"}]
+    command = on(await serve({"servers": {"up": (await upstream()).entry}, "rules": rules}))
+    question = ("policy", "explain", "alice", "up__write")
+    assert "as ARGS" in await command(*question)
+    assert "as ARGS" not in await command(*question, '{"size": 10}')
