@@ -122,11 +122,15 @@ async def test_every_page_fits_a_phone_is_labelled_and_keeps_text_as_text(serve,
     assert all(url.startswith(gateway.url) for url in asked)
 
 
-async def test_each_outcome_shows_whole_on_a_laptop_and_a_phone(serve, visit):
+async def test_outcomes_and_times_show_whole_on_a_laptop_and_a_phone(serve, visit):
     gateway = await serve({"users": {"a.long.name@example.com": {"key": "k" * 30}} | USERS})
     await gateway.http.post("/v1/tools/filesystem__list_directories", headers=auth("k" * 30))
     page = await visit(gateway.url, "root", viewport={"width": 1100, "height": 1200})
     await expect(page.locator("td .badge")).to_be_in_viewport(ratio=1, timeout=5000)
+    await gateway.http.put(f"/v1/admin/users/{'0' * 60}", json={}, headers=auth("root"))
+    await page.set_viewport_size({"width": 900, "height": 1200})
+    await page.goto(f"{gateway.url}/changes")
+    await expect(page.locator("td time").first).to_be_in_viewport(ratio=1, timeout=5000)
     await page.set_viewport_size({"width": 360, "height": 1200})
     await page.goto(f"{gateway.url}/audit")
     await expect(page.locator("td .badge")).to_be_in_viewport(ratio=1, timeout=5000)
