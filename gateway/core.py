@@ -29,6 +29,7 @@ from gateway.surface.shelves import Shelves
 from plumbing.bus import Bus
 from plumbing.codec import Json
 from plumbing.outbound import Outbound, is_loopback
+from plumbing.stash import clear_stashes
 from plumbing.store import Sentinels, Store, StoreDown
 from plumbing.tasks import Tasks
 from policies.admission import Admission
@@ -146,6 +147,14 @@ class Gateway:
         for tell in self.on_change:
             tell(user)
 
+    async def end_holdings(self, user: str) -> None:
+        """Of a user who has ended. None of it may pass to the next user of that id."""
+        await asyncio.gather(
+            self.approvals.end_user(user),
+            self.connections.end_user(user),
+            clear_stashes(self.store, user),
+        )
+
     async def close(self) -> None:
         await self.fleet.close()
         await self.tasks.close()
@@ -181,8 +190,7 @@ class Gateway:
         self.changed(news["user"] if news else "")
         if news:
             self.tasks.start(self.fleet.forget(news["user"], erase=news["deleted"]))
-            self.tasks.start(self.approvals.end_user(news["user"]))
-            self.tasks.start(self.connections.end_user(news["user"]))
+            self.tasks.start(self.end_holdings(news["user"]))
 
     def _pins_accepted(self, news: Json | None) -> None:
         self.catalog.shelves.review_again(news["server"] if news else None)

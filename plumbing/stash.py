@@ -1,10 +1,14 @@
 """Sealed values that are worth keeping for a while, within a fixed amount of Redis's memory."""
 
-from typing import Any
+import asyncio
+from typing import Any, Literal, get_args
 
 from plumbing.store import Script, Store, key
 
+Kind = Literal["result", "rest", "turn", "suspended-turn"]
+
 USER_SHARE = 3  # one user may fill a third, so nobody can push out everyone else's
+_BATCH = 200
 
 # A ledger orders "SIZE NAME" entries by expiry, and has their sum in a key beside it.
 _REPLACE = Script("""
@@ -44,7 +48,7 @@ redis.call('SET', KEYS[1], ARGV[1], 'PX', ttl)
 
 
 class Stash:
-    def __init__(self, store: Store, kind: str, cap_bytes: int, ttl: float) -> None:
+    def __init__(self, store: Store, kind: Kind, cap_bytes: int, ttl: float) -> None:
         self._store, self._kind, self._cap, self._ttl = store, kind, int(cap_bytes), ttl
 
     def name(self, user_id: str, handle: str) -> str:
@@ -54,18 +58,30 @@ class Stash:
         """Keep a value; the oldest make room for it. False if it could never fit."""
         sealed = self._store.sealer.seal(value, self.name(user_id, handle))
         if fits := len(sealed) <= self._cap // USER_SHARE:
-            await self._replace(user_id, handle, sealed)
+            await self._replace(user_id, self.name(user_id, handle), sealed)
         return fits
 
     async def get(self, user_id: str, handle: str) -> Any:
         return await self._store.load(self.name(user_id, handle))
 
     async def remove(self, user_id: str, handle: str) -> None:
-        await self._replace(user_id, handle, b"")
+        await self._replace(user_id, self.name(user_id, handle), b"")
 
-    async def _replace(self, user_id: str, handle: str, sealed: bytes) -> None:
-        keys = [self.name(user_id, handle)]
+    async def clear(self, user_id: str) -> None:
+        entries = await self._store.run("ZRANGE", key(f"{self._kind}-ledger", user_id), 0, -1)
+        names = [entry.decode().partition(" ")[2] for entry in entries]
+        for start in range(0, len(names), _BATCH):
+            batch = names[start : start + _BATCH]
+            await asyncio.gather(*(self._replace(user_id, name, b"") for name in batch))
+
+    async def _replace(self, user_id: str, name: str, sealed: bytes) -> None:
+        keys = [name]
         for whose in ([user_id], []):
             keys += [key(f"{self._kind}-ledger", *whose), key(f"{self._kind}-bytes", *whose)]
         ttl = max(1, int(self._ttl * 1000))
         await self._store.eval(_REPLACE, keys, [sealed, ttl, self._cap // USER_SHARE, self._cap])
+
+
+async def clear_stashes(store: Store, user_id: str) -> None:
+    for kind in get_args(Kind):
+        await Stash(store, kind, cap_bytes=0, ttl=0).clear(user_id)

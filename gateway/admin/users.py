@@ -133,12 +133,11 @@ async def disconnect(gateway: Gateway, by: Caller, id: str, server: str) -> None
 
 async def _end_holdings(gateway: Gateway, user: User) -> None:
     """Each replica does this too when it hears of the end, but a message can be missed."""
-    await gateway.approvals.end_user(user.id)
-    await gateway.connections.end_user(user.id)
+    await gateway.end_holdings(user.id)
     async for member in everyone(gateway, after=f"{user.id}/"):
         if member.app != user.id:
             break
-        await gateway.connections.end_user(member.id)
+        await gateway.end_holdings(member.id)
 
 
 async def _own_user(gateway: Gateway, by: Caller, id: str, tenant: str) -> str:

@@ -1,9 +1,11 @@
 import json
 import sys
+from typing import get_args
 
 import psutil
 import pytest
 
+from plumbing import stash
 from tests.support import eventually
 from tests.support.gateway import USERS, auth, code
 
@@ -115,6 +117,34 @@ async def test_an_application_deletes_its_own_users_and_no_others(serve, admin):
     assert await delete("customer-1", User="customer-1", Tenant="c") == "app/c/customer-1"
     left = (await admin(gateway, "GET", "users?q=customer"))["users"]
     assert [user["id"] for user in left] == ["customer-1", "other//customer-1"]
+
+
+async def test_what_was_kept_for_a_user_does_not_pass_to_the_next_of_that_name(serve, upstream):
+    up = await upstream()
+    rules = [{"allow": "*"}, {"approve": "up__write", "when": "has(args.risky)"}]
+    config = {"users": USERS | {"app": APP}, "servers": {"up": up.entry}, "rules": rules}
+    gateway = await serve(config)
+
+    async def post(path, customer="customer-1", **body):
+        headers = auth(APP["key"]) | {"Toolbooth-User": customer}
+        return await gateway.http.post(path, headers=headers, json=body or None)
+
+    async def turn(arguments, customer="customer-1"):
+        use = {"type": "tool_use", "id": f"toolu_{len(str(arguments)):016}", "name": "up__write"}
+        message = {"role": "assistant", "content": [use | {"input": arguments}]}
+        return (await post("/v1/turns", customer, format="anthropic", message=message)).json()["id"]
+
+    async def kinds_kept():
+        names = await gateway.core.store.run("KEYS", "*:app//customer-1:*")
+        return {name.decode().split(":")[2] for name in names}
+
+    long = {"text": "private " * 3000}
+    hers, anothers = [await turn(long), await turn({"risky": 1})], await turn(long, "customer-2")
+    assert await kinds_kept() >= set(get_args(stash.Kind))
+    await gateway.http.delete("/v1/admin/users/customer-1", headers=auth(APP["key"]))
+    assert await kinds_kept() == {"once"}  # so that a late retry still repeats no write
+    assert [(await post(f"/v1/turns/{id}")).status_code for id in hers] == [404, 404]
+    assert (await post(f"/v1/turns/{anothers}", "customer-2")).status_code == 200
 
 
 async def test_an_application_is_not_told_of_users_with_a_like_name(serve):
