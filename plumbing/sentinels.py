@@ -53,6 +53,7 @@ class _Opinion(NamedTuple):
     epoch: int
     primary: Address
     replicas: int  # that are up and in sync
+    known: int  # replicas in any state
     is_deposing: bool  # it is about to promote one of them
 
 
@@ -97,10 +98,11 @@ class Council(Sentinel):
         if not opinions:
             cause = str(replies[0]) or "no answer in time"
             raise MasterNotFoundError(f"No sentinel knows the primary {service_name!r}: {cause}")
-        _, primary, replicas, _ = max(opinions)
+        _, primary, replicas, known, _ = max(opinions)
         # A replica also seems to be gone as it is promoted, or from the small side of a partition.
         if any(each.is_deposing for each in opinions) or 2 * len(opinions) <= len(replies):
-            replicas = max(replicas, self._replicas.get(primary, 0))
+            # Having only just started, we cannot tell which of them were gone before.
+            replicas = max(replicas, self._replicas.get(primary, 0)) if self._replicas else known
         self._replicas[primary] = replicas
         return primary
 
@@ -112,15 +114,15 @@ async def _opinion(sentinel: Redis, name: str) -> _Opinion:
         master, replicas, (host, port) = await questions.execute()
     # The last answer changes at a promotion. The other two change when the failover has ended.
     primary, watched = (host.decode(), int(port)), _facts(master)
+    others = [each for each in map(_facts, replicas) if _address(each) != primary]
+    known = {each["runid"] or each["name"] for each in others}  # one may have two addresses
     in_sync = {
-        each["runid"]  # one may be known under two addresses
-        for each in map(_facts, replicas)
-        if each["master-link-status"] == "ok"
-        and _GONE.isdisjoint(each["flags"].split(","))
-        and _address(each) != primary
+        each["runid"]
+        for each in others
+        if each["master-link-status"] == "ok" and _GONE.isdisjoint(each["flags"].split(","))
     }
     is_deposing = "failover_in_progress" in watched["flags"] and _address(watched) == primary
-    return _Opinion(int(watched["config-epoch"]), primary, len(in_sync), is_deposing)
+    return _Opinion(int(watched["config-epoch"]), primary, len(in_sync), len(known), is_deposing)
 
 
 def _facts(flat: list[bytes]) -> dict[str, str]:

@@ -145,6 +145,8 @@ async def test_a_replica_that_has_gone_is_waited_for_only_in_doubt(watched, stac
     if doubt:
         with pytest.raises(StoreDown, match="wait_for_replicas"):
             await store.run("INCR", "n")
+        with pytest.raises(StoreDown, match="wait_for_replicas"):  # nor by one that starts only now
+            await open_store(stack, Sentinels(**entry)).run("INCR", "n")
     else:
         assert await eventually(lambda: port_of(store)) == group.nodes[0].port
 
