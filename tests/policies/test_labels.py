@@ -91,3 +91,12 @@ async def test_code_carries_what_it_read_to_its_own_calls_and_to_its_run(inbox):
     await gateway.call("code__run_code", {"code": program}, headers=run("a"))
     assert [tool for tool, _ in server.calls] == ["read"]
     assert code(await gateway.call("up__send", headers=run("a"))) == "needs_approval"
+
+
+async def test_a_replayed_result_keeps_labels_that_its_tool_has_since_lost(inbox):
+    gateway, server = await inbox()
+    keyed = {"Idempotency-Key": "1"}
+    await gateway.call("up__read", headers=run("a") | keyed)
+    gateway.apply(gateway.config | {"servers": {"up": server.entry}})
+    assert text(await gateway.call("up__read", headers=run("b") | keyed)) == INJECTED
+    assert code(await gateway.call("up__send", headers=run("b"))) == "needs_approval"

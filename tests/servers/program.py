@@ -36,6 +36,13 @@ def dismiss():
         send(method="notifications/cancelled", params={"requestId": id})
 
 
+def disown():
+    """Cancel this very call, and then answer it all the same."""
+    *_, this = (each for each in heard if each.get("method") == "tools/call")
+    send(method="notifications/cancelled", params={"requestId": this["id"]})
+    return {"answered": True}
+
+
 def ask(params, question):
     if not MODERN:
         send(id="q", **question)
@@ -73,6 +80,7 @@ def call(params):
         "grow": lambda: TOOLS.append("grown") or announce("tools/list_changed", "toolsListChanged"),
         "touch": lambda: announce("resources/updated", "resourceSubscriptions", **arguments),
         "dismiss": dismiss,
+        "disown": disown,
         "spawn": spawn,
         "talk": lambda: talk(params),
         "nan": lambda: {"value": float("nan")},

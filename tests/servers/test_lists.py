@@ -153,3 +153,13 @@ async def test_a_service_credential_fetches_the_public_list_and_may_be_renewed(r
         return names(await server.discover(Access("", {"Authorization": "two"}), 60)) == [*keys]
 
     await eventually(is_renewed)
+
+
+async def test_a_remembered_list_does_not_vouch_for_a_credential(reach, upstream):
+    up = await upstream()
+    server = await reach(up.entry, kind=Personal)
+    hers = Access("alice", {"Authorization": "hers"})
+    assert names(await server.test(hers, 60)) == ["echo", "write"]
+    up.methods["tools/list"] = lambda turn: web.Response(status=401)
+    with pytest.raises(Unauthorized):
+        await server.test(hers, 60)

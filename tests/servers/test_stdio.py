@@ -320,3 +320,7 @@ async def test_a_subscription_that_the_process_ends_is_opened_again(reach):
         return updates
 
     assert await eventually(is_watching)
+
+
+async def test_a_process_cannot_end_a_call_as_it_ends_a_subscription(reach):
+    assert await call(await reach(program("modern")), "disown") == {"answered": True}

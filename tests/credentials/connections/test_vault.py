@@ -1,8 +1,9 @@
 import pytest
 
-from credentials.connections import NotConnected
+from credentials.connections import ConnectFailed, NotConnected
 from credentials.connections.config import ConnectConfig
-from credentials.connections.vault import KEEP, SHELVES
+from credentials.connections.provider import Provider
+from credentials.connections.vault import KEEP, SHELVES, Held, Vault, held_at
 from plumbing.store import key
 from tests.support import eventually
 
@@ -75,3 +76,28 @@ async def test_users_are_paged_in_order(desk):
         await ours.connections.put_key(user, ours.account, "theirs")
     assert list(await ours.connections.page(ours.account, after="a", limit=3)) == ["b", "c", "d"]
     assert await ours.connections.count(ours.account) == 5
+
+
+async def test_a_late_write_does_not_bring_back_what_was_deleted(store):
+    vault, name = Vault(store), held_at("notes", "alice")
+    await vault.put("notes", "alice", Held("old"))
+    _, seen = await vault.read(name)
+    await vault.put("notes", "alice", None)
+    assert not await vault.swap(name, seen, Held("refreshed"))
+    assert (await vault.read(name))[0] is None
+
+
+async def test_a_trip_that_is_called_off_as_it_ends_leaves_no_connection(
+    provider, desk, store, monkeypatch
+):
+    notes = await provider()
+    ours, finish = desk(notes.mcp_url), Provider.finish
+
+    async def called_off(*arguments):
+        await Vault(store).call_off_trips(ours.account.shelf, "alice")
+        await finish(*arguments)
+
+    monkeypatch.setattr(Provider, "finish", called_off)
+    with pytest.raises(ConnectFailed):
+        await ours.connect()
+    assert await ours.status() == "not_connected"

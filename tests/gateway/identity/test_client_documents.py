@@ -10,6 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from credentials.attempts import Attempts
+from plumbing.store import key
 from tests.support.gateway import KEYS
 from tests.support.people import CALLBACK, Client
 
@@ -17,15 +19,15 @@ from tests.support.people import CALLBACK, Client
 @pytest.fixture
 async def publisher(stack, tmp_path, monkeypatch):
     """An https site on loopback that serves `document`, and that the gateway trusts."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    pair, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=localhost")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
+    builder = x509.CertificateBuilder(name, name, pair.public_key(), 1, now, now + timedelta(1))
     builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False)
     pem, file = serialization.Encoding.PEM, tmp_path / "site.pem"
-    private = key.private_bytes(
+    private = pair.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    file.write_bytes(private + builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    file.write_bytes(private + builder.sign(pair, hashes.SHA256()).public_bytes(pem))
     serving, trusting = (
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
@@ -36,7 +38,7 @@ async def publisher(stack, tmp_path, monkeypatch):
 
     async def document(_):
         site.fetches += 1
-        return web.json_response(site.document, headers={"Cache-Control": "max-age=60"})
+        return web.json_response(site.document, headers={"Cache-Control": site.caching})
 
     app = web.Application()
     app.router.add_get("/client.json", document)
@@ -45,6 +47,7 @@ async def publisher(stack, tmp_path, monkeypatch):
     stack.push_async_callback(site.close)
     site.url, site.fetches = f"https://localhost:{site.port}/client.json", 0
     site.document = {"client_id": site.url, "client_name": "Desk", "redirect_uris": [CALLBACK]}
+    site.caching = "max-age=60"
     return site
 
 
@@ -64,6 +67,7 @@ async def test_a_client_may_be_known_by_its_metadata_document(serve, person, pub
         good | {"token_endpoint_auth_method": "private_key_jwt"},
         good | {"redirect_uris": [CALLBACK, "javascript:x"]},
         good | {"client_name": "x" * 20_000},
+        good | {"client_name": ""},
         [good],
     ):
         assert (await alice.get(client.asking())).status_code == 400
@@ -75,3 +79,21 @@ async def test_a_client_may_be_known_by_its_metadata_document(serve, person, pub
     client.tokens = (await client.redeem(await alice.consent(client.asking()))).json()
     assert await alice.status((await client.refresh()).json()["access_token"]) == 200
     assert publisher.fetches == 1
+
+
+async def test_a_document_is_kept_for_a_day_at_most_and_fetched_only_so_often(
+    serve, person, publisher, store
+):
+    visitor = await person(await serve({"allow_private": ["localhost"]}))
+    asking = Client(visitor, {"client_id": publisher.url}).asking()
+    kept = key("client", publisher.url)
+    for publisher.caching, most in (("max-age=999999999", 86400), ("no-store, max-age=60", 0)):
+        await visitor.get(asking)
+        assert await store.run("TTL", kept) <= most
+        await store.run("DEL", kept)
+
+    registrations = Attempts(store, "registrations", most=100, seconds=600)
+    for _ in range(98):
+        await registrations.count("127.0.0.1")
+    assert "Too many" in (await visitor.get(asking)).text
+    assert publisher.fetches == 2

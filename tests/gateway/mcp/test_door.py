@@ -290,13 +290,15 @@ async def test_a_server_without_completions_has_none_to_offer(serve, upstream):
 
 async def test_a_read_has_a_sound_lifetime_whatever_its_server_says(serve, upstream):
     lifetimes = [5000, -1, "soon", None]
+    shared = {"contents": [], "cacheScope": "public"}
     methods = {
         "resources/list": lambda turn: {"resources": [{"uri": "note://1", "name": "One"}]},
-        "resources/read": lambda turn: {"contents": [], "ttlMs": lifetimes.pop(0)},
+        "resources/read": lambda turn: shared | {"ttlMs": lifetimes.pop(0)},
     }
     gateway = await serve({"servers": {"up": (await upstream(methods=methods)).entry}})
     reads = [await gateway.rpc("resources/read", {"uri": "note://1"}) for _ in range(4)]
     assert [read["ttlMs"] for read in reads] == [5000, 0, 0, 0]
+    assert {read["cacheScope"] for read in reads} == {"private"}
 
 
 async def test_progress_keeps_rising_when_the_gateway_repeats_a_request(serve, upstream):

@@ -20,3 +20,13 @@ def test_the_cost_of_an_explanation_is_seen_behind_every_keyword(schema):
 def test_a_schema_of_an_unknown_dialect_is_read_as_the_default():
     checker = Checker({"$schema": "urn:novel", "required": ["v"]})
     assert checker.accepts({"v": 1}) and not checker.accepts({})
+
+
+def test_a_fault_does_not_quote_the_value():
+    [fault] = Checker({"properties": {"v": {"type": "integer"}}}).faults({"v": "hush"})
+    assert "hush" not in fault
+
+
+def test_arguments_that_the_validator_fails_on_are_refused():
+    [fault] = Checker({"properties": {"v": {"pattern": "a"}}}).faults({"v": "\ud800"})
+    assert "could not be checked" in fault

@@ -17,6 +17,8 @@ from servers.config import ServerConfig
         ({"hosted": "openapi", "spec": "a.yaml", "base_url": "example.com"}, "whole address"),
         ({"hosted": "openapi", "spec": "a", "base_url": "https://a/?key=1"}, "no query"),
         ({"hosted": "openapi", "spec": "https://example.com:port/a.yaml"}, "whole address"),
+        ({"hosted": "openapi", "spec": "a", "base_url": "https://a/#b"}, "or fragment"),
+        ({"url": "https://me:hush@example.com/mcp"}, "no password"),
         ({"url": "https://example.com:port/mcp"}, "whole address"),
         ({"command": "x", "env": {"A=hush": ""}}, "'A=…' is not a variable's name"),
         ({"url": "http://a", "transport": "sse", "protocol": "2026-07-28"}, "remove one"),
