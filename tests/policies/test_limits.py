@@ -220,3 +220,13 @@ async def test_a_cancelled_call_frees_its_place(guarded):
         return code(await gateway.call("up__quick")) is None
 
     await eventually(has_room)
+
+
+async def test_a_servers_pause_is_enforced_for_an_hour_at_most(guarded):
+    def busy(turn):
+        return web.Response(status=429, headers={"Retry-After": "86400"})
+
+    gateway, _ = await guarded({}, {"busy": busy})
+    await gateway.call("up__busy")
+    again = await gateway.http.post("/v1/tools/up__busy", json={})
+    assert 60 < int(again.headers["Retry-After"]) <= 3600

@@ -128,3 +128,17 @@ async def test_the_models_text_is_recorded_only_by_setting_and_masked(guarded, k
     await gateway.http.post("/v1/turns", json={"format": "anthropic", "message": message})
     [record] = await gateway.core.audit.search()
     assert record.get("model_text") == (f"I will send it with {MASK}." if kept else None)
+
+
+async def test_a_hosted_servers_refusal_is_masked_like_a_result(serve):
+    redact = [{"pattern": "known zone", "where": ["results"]}]
+    gateway = await serve({"servers": {"clock": {"hosted": "clock"}}, "redact": redact})
+    result = await gateway.call("clock__now", {"timezone": "Nowhere"})
+    assert code(result) == "invalid_arguments" and f"is not a {MASK}" in text(result)
+
+
+async def test_the_link_that_connects_a_users_account_is_not_recorded(serve, upstream):
+    gateway = await serve({"servers": {"crm": {"url": (await upstream()).url, "auth": "key"}}})
+    link = (await gateway.call("crm__write"))["_meta"]["toolbooth/error"]["url"]
+    [record] = await gateway.core.audit.search()
+    assert record["outcome"] == "needs_connection" and link not in json.dumps(record)
