@@ -93,3 +93,8 @@ def test_an_email_that_the_provider_calls_unverified_names_nobody():
     config = SignInConfig(issuer="https://login.test", client_id="booth", user_claim="email")
     with pytest.raises(NotAllowed, match="not verified"):
         member_of({"sub": "u1", "email": "ann@example.com", "email_verified": False}, config)
+
+
+def test_a_sign_in_cannot_last_longer_than_redis_can_count():
+    with pytest.raises(ValueError, match="max_age"):
+        SignInConfig(issuer="https://id.test", client_id="booth", max_age=1e18)

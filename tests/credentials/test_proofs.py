@@ -3,6 +3,7 @@
 import pytest
 
 from credentials.caller import NotAllowed
+from credentials.identity_config import UserConfig
 from tests.support.gateway import KEYS, USERS
 
 
@@ -25,3 +26,36 @@ async def test_a_token_granted_by_an_application_cannot_name_its_users(serve):
     tokens = await identities.grants.open(*identities.grants.draft(session, "id", "A client", ""))
     with pytest.raises(NotAllowed, match="Only a key"):
         await identities.authenticate(tokens.access, acting="carol")
+
+
+async def test_an_application_cannot_act_under_the_name_of_a_disabled_user(serve):
+    users = USERS | {"app": {"key": "the-key-of-an-application", "acts_for": ["*"]}}
+    identities = (await serve({"users": users})).core.identities
+    await identities.users.put("carol", UserConfig(disabled=True))
+    with pytest.raises(NotAllowed, match="carol is disabled"):
+        await identities.authenticate("the-key-of-an-application", acting="carol")
+
+
+@pytest.mark.parametrize("change", ["another provider", "the file takes the name"])
+async def test_a_sign_in_ends_once_its_name_may_mean_someone_else(serve, issuer, change):
+    gateway = await serve({"sign_in": issuer.entry(user_claim="nickname")})
+    identities = gateway.core.identities
+    session, _ = await identities.sign_in_by_claims({"sub": "u1", "nickname": "ann"})
+    if change == "another provider":
+        other = issuer.entry(user_claim="nickname", issuer=f"{issuer.url}/other")
+        gateway.apply({"sign_in": other})
+    else:
+        users = USERS | {"ann": {"groups": ["board"]}}
+        gateway.apply({"sign_in": issuer.entry(user_claim="nickname"), "users": users})
+    with pytest.raises(NotAllowed, match="has ended"):
+        await identities.caller_of(session, "browser")
+
+
+async def test_a_name_that_has_left_the_file_is_not_free_to_take(serve, issuer):
+    sign_in = issuer.entry(user_claim="nickname")
+    gateway = await serve({"sign_in": sign_in, "users": USERS | {"ann": {}}})
+    identities = gateway.core.identities
+    await identities.users.follow_file()
+    gateway.apply({"sign_in": sign_in})
+    with pytest.raises(NotAllowed, match="kept for another"):
+        await identities.sign_in_by_claims({"sub": "u1", "nickname": "ann"})

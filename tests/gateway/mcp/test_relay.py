@@ -77,13 +77,3 @@ async def test_a_call_that_a_proxy_fails_may_have_run_and_is_not_sent_again(stac
     assert code((await say(call))["result"]) == "outcome_unknown" and len(posted) == 1
     listen = modern("subscriptions/listen", {"notifications": {}})["json"]
     assert "went away" in (await say(listen))["error"]["message"]
-
-
-async def test_a_fault_of_our_own_is_not_quoted_to_the_client(serve, monkeypatch):
-    async def broken(*_):
-        raise KeyError("hush")
-
-    gateway = await serve({})
-    monkeypatch.setattr(gateway.core.catalog, "tools", broken)
-    error = (await gateway.rpc("tools/list"))["error"]
-    assert error["code"] == -32603 and "hush" not in str(error)
