@@ -29,7 +29,7 @@ class Variables:
         def value(match: re.Match[str]) -> str:
             return "${" if match[1] is None else self.used.setdefault(match[1], self._get(match[1]))
 
-        return _usable(REFERENCE.sub(value, _usable(text)))
+        return _usable(REFERENCE.sub(value, text))
 
     def read(self, name: str) -> str:
         path = self.folder / os.path.expanduser(name)
