@@ -16,6 +16,7 @@ from credentials.identity_config import DAY, OWNER, UserConfig, user_id
 from credentials.passes import EPOCH, Kind, Pass, Passes
 from plumbing.bus import Bus
 from plumbing.codec import Json
+from plumbing.replies import fields_of
 from plumbing.store import Script, Store, key
 
 Source = Literal["file", "owner", "api", "sign_in", "application"]
@@ -124,8 +125,7 @@ class Users:
     async def groups(self) -> dict[str, int]:
         """The size of each group. A user of the file hides a stored one of the same id."""
         filed, counted = self._filed, await self._store.run("HGETALL", _GROUPS)
-        pairs = zip(counted[::2], counted[1::2], strict=True)
-        sizes = Counter({group.decode(): int(size) for group, size in pairs})
+        sizes = Counter({group: int(size) for group, size in fields_of(counted).items()})
         stored = await self._store.run("MGET", *map(_name, filed)) if filed else []
         for user, sealed in zip(filed.values(), stored, strict=True):
             sizes.update(_resizing(self._opened(user.id, sealed), user))

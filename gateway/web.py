@@ -64,9 +64,8 @@ async def authenticate(
     gateway, headers = gateway_of(request), request.scope["folded_headers"]
     peer = client[0] if (client := request.scope.get("client")) else ""
     written = headers.get("authorization")
-    scheme, _, bearer = (written or "").partition(" ")
     return await gateway.identities.authenticate(
-        bearer.strip() if scheme.lower() == "bearer" else None,
+        _bearer(written),
         acting=headers.get("toolbooth-user"),
         tenant=headers.get("toolbooth-tenant"),
         anonymous_ok=written is None
@@ -83,8 +82,12 @@ def challenge(request: Request) -> str:
     """The WWW-Authenticate header of a 401."""
     identities, headers = gateway_of(request).identities, request.headers
     bare = identities.challenge(request.scope["path"], headers.get("host", ""))
-    has_token = headers.get("authorization", "").lower().startswith("bearer ")
-    return f'{bare}, error="invalid_token"' if has_token else bare
+    return f'{bare}, error="invalid_token"' if _bearer(headers.get("authorization")) else bare
+
+
+def _bearer(authorization: str | None) -> str | None:
+    scheme, _, token = (authorization or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 def call_options(request: Request) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from redis.asyncio.sentinel import MasterNotFoundError
 from redis.exceptions import RedisError
 
 from plumbing.config import Section, Strings
+from plumbing.replies import fields_of
 
 _PATIENCE = 0.5  # seconds, with each sentinel
 _PAUSE = 0.25  # seconds between two rounds of questions
@@ -113,8 +114,8 @@ async def _opinion(sentinel: Redis, name: str) -> _Opinion:
             questions.execute_command("SENTINEL", question, name)
         master, replicas, (host, port) = await questions.execute()
     # The last answer changes at a promotion. The other two change when the failover has ended.
-    primary, watched = (host.decode(), int(port)), _facts(master)
-    others = [each for each in map(_facts, replicas) if _address(each) != primary]
+    primary, watched = (host.decode(), int(port)), fields_of(master)
+    others = [each for each in map(fields_of, replicas) if _address(each) != primary]
     known = {each["runid"] or each["name"] for each in others}  # one may have two addresses
     in_sync = {
         each["runid"]
@@ -123,11 +124,6 @@ async def _opinion(sentinel: Redis, name: str) -> _Opinion:
     }
     is_deposing = "failover_in_progress" in watched["flags"] and _address(watched) == primary
     return _Opinion(int(watched["config-epoch"]), primary, len(in_sync), len(known), is_deposing)
-
-
-def _facts(flat: list[bytes]) -> dict[str, str]:
-    words = [word.decode() for word in flat]
-    return dict(zip(words[::2], words[1::2], strict=True))
 
 
 def _address(facts: dict[str, str]) -> Address:

@@ -56,9 +56,10 @@ class Stash:
 
     async def put(self, user_id: str, handle: str, value: Any) -> bool:
         """Keep a value; the oldest make room for it. False if it could never fit."""
-        sealed = self._store.sealer.seal(value, self.name(user_id, handle))
+        name = self.name(user_id, handle)
+        sealed = self._store.sealer.seal(value, name)
         if fits := len(sealed) <= self._cap // USER_SHARE:
-            await self._replace(user_id, self.name(user_id, handle), sealed)
+            await self._replace(user_id, name, sealed)
         return fits
 
     async def get(self, user_id: str, handle: str) -> Any:

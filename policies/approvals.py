@@ -15,6 +15,7 @@ import msgspec
 
 from plumbing.codec import Json, digest, encode
 from plumbing.outbound import Outbound
+from plumbing.replies import fields_of
 from plumbing.store import Store, key
 from plumbing.tasks import Tasks
 from policies.approvers import Decider, Held
@@ -42,8 +43,7 @@ class Undecidable(Exception):
 
 class _Stored:
     def __init__(self, flat: list[bytes]) -> None:
-        words = [word.decode() for word in flat]
-        self.fields = dict(zip(words[::2], words[1::2], strict=True))
+        self.fields = fields_of(flat)
         self.id, self.state = self.fields["id"], self.fields["state"]
         self.held = msgspec.json.decode(self.fields["about"], type=Held)
 

@@ -40,6 +40,7 @@ async def show_approval(id: str, gateway: Core, caller: User) -> Response:
 async def decide_approval(id: str, verdict: Verdict, gateway: Core, caller: User) -> Response:
     """Approve or deny a held call. An approved call runs when its caller repeats it, once."""
     approval = await gateway.approvals.decide(id, caller, verdict.approve, "api")
-    action = "approval.approve" if verdict.approve else "approval.deny"
-    await gateway.audit.change(caller, action, id, call=approval["call"], tool=approval["tool"])
+    await gateway.audit.decision(
+        caller, id, verdict.approve, call=approval["call"], tool=approval["tool"]
+    )
     return json_reply(approval)

@@ -60,8 +60,7 @@ class Asking:
         content = answer.get("content") if answer["action"] == "accept" else None
         approved = isinstance(content, dict) and content.get("approve") is True
         if await self.approvals.decide_in_client(approval, call.caller, approved):
-            action = "approval.approve" if approved else "approval.deny"
-            await self.audit.change(call.caller, action, approval, call=call.id, tool=call.name)
+            await self.audit.decision(call.caller, approval, approved, call=call.id, tool=call.name)
         return True
 
 

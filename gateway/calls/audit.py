@@ -68,6 +68,10 @@ class Audit(Records):
         record = {"time": _iso(time.time()), "user": by.id, "via": by.via, "action": action}
         await self._write(CHANGES, encode(record | {"subject": subject, **details}), None)
 
+    async def decision(self, by: Caller, approval: str, yes: bool, *, call: str, tool: str) -> None:
+        action = "approval.approve" if yes else "approval.deny"
+        await self.change(by, action, approval, call=call, tool=tool)
+
     async def keep(self) -> None:
         """Runs for as long as the gateway does."""
         try:

@@ -7,6 +7,7 @@ from collections import Counter
 
 from gateway.calls.call import Outcome
 from plumbing.codec import Json
+from plumbing.replies import fields_of
 from plumbing.store import Store, key
 
 _STEP = 1.25  # each latency bucket ends this many times higher than the one before
@@ -45,9 +46,7 @@ class Traffic:
         for first in range(0, minutes, step):
             counts: Counter[str] = Counter()
             for flat in hashes[first : first + step]:
-                counts.update(
-                    {n.decode(): int(c) for n, c in zip(flat[::2], flat[1::2], strict=True)}
-                )
+                counts.update({name: int(count) for name, count in fields_of(flat).items()})
             totals = {name: counts.pop(name, 0) for name in ("calls", "refusals", "errors")}
             latency = {"p50_ms": _quantile(counts, 0.5), "p95_ms": _quantile(counts, 0.95)}
             points.append({"time": span[first] * 60, **totals, **latency})

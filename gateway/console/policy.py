@@ -34,10 +34,9 @@ async def show_approval(request: Request, gateway: Core, visitor: Visitor, id: s
 async def decide(gateway: Core, visitor: Visitor, id: str, form: Fields) -> Response:
     if (answer := form.get("answer")) not in ("approve", "deny"):
         raise ApiError(400, "invalid", "Choose Approve or Deny.")
-    decided = await gateway.approvals.decide(id, visitor, answer == "approve", "page")
-    await gateway.audit.change(
-        visitor, f"approval.{answer}", id, tool=decided["tool"], call=decided["call"]
-    )
+    approve = answer == "approve"
+    decided = await gateway.approvals.decide(id, visitor, approve, "page")
+    await gateway.audit.decision(visitor, id, approve, call=decided["call"], tool=decided["tool"])
     return redirect(f"/approvals/{segment(id)}")
 
 

@@ -7,6 +7,7 @@ from cachetools import TTLCache
 
 from gateway.core import Gateway
 from plumbing.codec import Json, decode, encode
+from plumbing.replies import fields_of
 from plumbing.store import Script, key
 
 _IDLE = 7 * 86400  # seconds
@@ -79,7 +80,7 @@ class Sessions:
             await self.end(user, old.decode())
         if not flat:
             return None
-        stored = {n.decode(): v.decode() for n, v in zip(flat[::2], flat[1::2], strict=True)}
+        stored = fields_of(flat)
         session = Session(
             user,
             id,
