@@ -50,6 +50,13 @@ async def port_of(store):
         return None
 
 
+async def has_moved(store, node):
+    async def is_there():
+        return await port_of(store) == node.port
+
+    await eventually(is_there)
+
+
 async def test_store_and_bus_leave_a_deposed_primary_that_still_answers(watched, stack):
     group = await watched()
     store, heard = open_store(stack, Sentinels(**group.entry)), []
@@ -61,10 +68,7 @@ async def test_store_and_bus_leave_a_deposed_primary_that_still_answers(watched,
     old = await group.switch()
     new = await group.primary()
 
-    async def has_moved():
-        return await port_of(store) == new.port
-
-    await eventually(has_moved)
+    await has_moved(store, new)
     await eventually(lambda: None in heard)  # so subscribers know that they may have missed some
     await bus.publish("news", {"n": 1})
     await eventually(lambda: {"n": 1} in heard)
@@ -97,10 +101,7 @@ async def test_what_a_deposed_primary_confirmed_is_on_its_successor(watched, sta
     await group.switch()
     new = await group.primary()
 
-    async def has_moved():
-        return await port_of(store) == new.port
-
-    await eventually(has_moved)
+    await has_moved(store, new)
     writer.cancel()
     assert set(confirmed) - set(map(int, await group.ask(new, "SMEMBERS", "numbers"))) == set()
 

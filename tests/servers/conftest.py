@@ -1,3 +1,3 @@
-from tests.servers.support import reach
+from tests.servers.support import reach, site
 
-__all__ = ["reach"]
+__all__ = ["reach", "site"]

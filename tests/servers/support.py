@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from servers.config import FleetCaps, ServerConfig
 from servers.exchange import Access, Request
@@ -12,6 +13,7 @@ from servers.fleet import Fleet
 from servers.revisions import MODERN
 
 OLD = "2025-11-25"
+STREAM = {"Content-Type": "text/event-stream"}
 ERAS = (MODERN, OLD)
 FORM = {
     "method": "elicitation/create",
@@ -44,6 +46,22 @@ class Client:
 def program(*quirks, **more):
     script = Path(__file__).with_name("program.py")
     return {"command": sys.executable, "args": ["-S", str(script), *quirks], **more}
+
+
+@pytest.fixture
+def site(stack):
+    """Serve one handler at every path, and give the origin."""
+
+    async def site(handler):
+        runner = web.ServerRunner(
+            web.Server(handler, handler_cancellation=True), shutdown_timeout=0.05
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+    return site
 
 
 async def call(server, tool, arguments=None, *, by="alice", client=None, timeout=60, **params):

@@ -20,5 +20,6 @@ def family(pid=None, where=lambda process: True):
     found = []
     for process in alive(psutil.Process(pid).children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            found += [process] * bool(where(process))
+            if where(process):
+                found.append(process)
     return found

@@ -10,13 +10,19 @@ from tests.support import eventually
 from tests.support.provider import Watched
 
 
+async def held_refresh(notes, desk):
+    """A renewal that has reached the provider, and waits there until `notes.gate` is set."""
+    notes.gate.clear()
+    caller = asyncio.create_task(desk.renew())
+    await eventually(lambda: notes.refreshes)
+    return caller
+
+
 async def test_a_refresh_is_stored_though_the_caller_leaves(provider, desk):
     notes = await provider()
     ours = desk(notes.mcp_url)
     await ours.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(ours.renew())
-    await eventually(lambda: notes.refreshes)
+    caller = await held_refresh(notes, ours)
     caller.cancel()
     await asyncio.wait([caller])
     notes.gate.set()
@@ -29,9 +35,7 @@ async def test_a_refresh_is_stored_though_redis_is_away_when_it_comes(provider, 
     notes = await provider()
     ours = desk(notes.mcp_url)
     await ours.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(ours.renew())
-    await eventually(lambda: notes.refreshes)
+    caller = await held_refresh(notes, ours)
     await ours.store.run("SAVE")
     redis.kill()
     notes.gate.set()
@@ -45,9 +49,7 @@ async def test_a_disconnect_during_a_refresh_leaves_no_live_token(provider, desk
     notes = await provider()
     one, two = desk(notes.mcp_url), desk(notes.mcp_url)
     await one.connect()
-    notes.gate.clear()
-    caller = asyncio.create_task(one.renew())
-    await eventually(lambda: notes.refreshes)
+    caller = await held_refresh(notes, one)
     asyncio.get_running_loop().call_later(0.1, notes.gate.set)
     assert await two.connections.disconnect("alice", two.account)
     await caller
@@ -61,9 +63,7 @@ async def test_nor_does_one_that_gives_up_waiting_for_the_refresh(provider, desk
     one, two = desk(notes.mcp_url), desk(notes.mcp_url)
     await one.connect()
     notes.expire()  # so that revoking the old tokens does not end the grant
-    notes.gate.clear()
-    caller = asyncio.create_task(one.renew())
-    await eventually(lambda: notes.refreshes)
+    caller = await held_refresh(notes, one)
     assert not await two.connections.disconnect("alice", two.account)
     notes.gate.set()
     with pytest.raises(NotConnected):

@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 
 from gateway.cli.home import PORT
 from tests.support import eventually
-from tests.support.family import alive, family
+from tests.support.family import family
 from tests.support.process import TOOLBOOTH, environment
 
 
@@ -36,7 +36,7 @@ async def test_the_demo_shows_each_guard_and_serves_until_interrupted(tmp_path, 
         children = family(demo.pid)
         demo.send_signal(signal.SIGINT)
         assert await asyncio.to_thread(demo.wait, 60) == 0
-        await eventually(lambda: not alive(children))
+        await eventually(lambda: not any(child.is_running() for child in children))
         assert screen.read_text() == shown
         assert not (data / "demo").exists()
     finally:
